@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The list of subcommands. Each has its arguments and its code in a file of `commands/`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::commands;
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack frames --min 512 vmlinux          the large frames
+  kstack delta old/vmlinux new/vmlinux     what a change did to them
+  kstack check --limit 1024 driver.ko      fail if a frame is too large
+  kstack explain vmlinux do_sys_poll       what fills a frame
+  kstack worst vmlinux vfs_read            the deepest chain below a function
+
+Exit status: 0 for success, 1 for a failed check, 2 for an error.";
+
+/// Measure and explain the Linux kernel's stack use
+#[derive(Parser)]
+#[command(name = "kstack", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Completions(commands::completions::Args),
+    Man(commands::man::Args),
+}
+
+impl Cli {
+    /// Runs the chosen subcommand.
+    pub fn run(self) -> Result<ExitCode> {
+        match self.command {
+            Command::Completions(args) => args.run(),
+            Command::Man(args) => args.run(),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One module for each subcommand: an `Args` struct, whose comment is the help, and its `run`.
+
+pub mod completions;
+pub mod man;

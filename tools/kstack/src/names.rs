@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Function names: demangling, compiler suffixes and users' patterns.
+
+use std::borrow::Cow;
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use wildmatch::WildMatch;
+
+/// A mangled name can refer to its own parts, so a short one can spell out gigabytes.
+const MAX_DEMANGLED: usize = 16 << 10;
+
+/// Suffixes of a function that the compiler changed but that is still the whole function.
+const VARIANTS: [&str; 4] = ["isra", "constprop", "specialized", "argprom"];
+/// Suffixes that only make a local name unique.
+const UNIQUIFIERS: [&str; 4] = ["llvm", "lto_priv", "__uniq", "localalias"];
+
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_DEMANGLED {
+            return Err(fmt::Error);
+        }
+        self.0.push_str(text);
+        Ok(())
+    }
+}
+
+/// The source's name for a Rust or C++ symbol, without hashes. Other names come back unchanged.
+pub fn demangle(symbol: &str) -> Cow<'_, str> {
+    if !symbol.starts_with("_R") && !symbol.starts_with("_Z") {
+        return Cow::Borrowed(symbol);
+    }
+    let mut name = Bounded(String::new());
+    let written = if let Ok(rust) = rustc_demangle::try_demangle(symbol) {
+        fmt::write(&mut name, format_args!("{rust:#}"))
+    } else if let Ok(cpp) = cpp_demangle::Symbol::new(symbol) {
+        cpp.structured_demangle(&mut name, &Default::default())
+    } else {
+        Err(fmt::Error)
+    };
+    written.map_or(Cow::Borrowed(symbol), |()| Cow::Owned(name.0))
+}
+
+/// Drops the dotted suffixes of `name` that are numbers or are `unwanted`.
+fn without_suffixes(name: &str, unwanted: impl Fn(&str) -> bool) -> Cow<'_, str> {
+    if !name.contains('.') {
+        return Cow::Borrowed(name);
+    }
+    let mut pieces = name.split('.');
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        // Demangled C++ spells a suffix as `f() [clone .isra.0]`.
+        let word = piece.trim_end_matches(']');
+        let is_number = !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_digit());
+        if !is_number && !unwanted(word) {
+            kept.push('.');
+            kept.push_str(piece);
+        }
+    }
+    Cow::Owned(kept)
+}
+
+/// `name` without the numbers that change from build to build: `f.isra.0` gives `f.isra`.
+pub fn unnumbered(name: &str) -> Cow<'_, str> {
+    without_suffixes(name, |suffix| UNIQUIFIERS.contains(&suffix))
+}
+
+/// The function that `name` is a whole copy of: `f.isra.0` gives `f`, `f.part.0` gives `f.part`.
+pub fn original(name: &str) -> Cow<'_, str> {
+    without_suffixes(name, |suffix| {
+        UNIQUIFIERS.contains(&suffix) || VARIANTS.contains(&suffix)
+    })
+}
+
+/// `name` as the source has it, without any suffix.
+pub fn stem(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(stem, _)| stem)
+}
+
+/// The components of a source path, written with either kind of slash.
+pub fn path_components(path: &str) -> impl DoubleEndedIterator<Item = &str> {
+    path.split(['/', '\\'])
+        .filter(|component| !matches!(*component, "" | "."))
+}
+
+/// A user's pattern for names, in which `*` stands for any text and `?` for one character.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    glob: WildMatch,
+}
+
+impl Pattern {
+    /// Every text is a valid pattern.
+    pub fn new(text: &str) -> Self {
+        Self {
+            text: text.to_owned(),
+            glob: WildMatch::new(text),
+        }
+    }
+
+    /// Whether the pattern is the whole of `name`, or of the function that `name` is a clone of.
+    pub fn matches_function(&self, name: &str) -> bool {
+        self.glob.matches(name) || (name.contains('.') && self.glob.matches(stem(name)))
+    }
+
+    /// Whether the pattern is a run of whole components of `path`, such as a directory.
+    pub fn matches_path(&self, path: &str) -> bool {
+        let enclosed = |path| path_components(path).fold("/".to_owned(), |all, c| all + c + "/");
+        WildMatch::new(&format!("*{}*", enclosed(&self.text))).matches(&enclosed(path))
+    }
+}
+
+impl FromStr for Pattern {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self::new(text))
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn demangles_without_hashes() {
+        assert_eq!(demangle("_ZN4demo4walk17h0123456789abcdefE"), "demo::walk");
+        assert_eq!(demangle("_RNvCs1234_4demo4walk"), "demo::walk");
+        assert_eq!(demangle("_ZN2ns3putEi"), "ns::put(int)");
+        assert_eq!(demangle("_Reset"), "_Reset");
+        assert_eq!(demangle("i"), "i");
+    }
+
+    #[test]
+    fn suffixes() {
+        assert_eq!(unnumbered("f.part.0.isra.12"), "f.part.isra");
+        assert_eq!(unnumbered("f.llvm.8812345"), "f");
+        assert_eq!(unnumbered("log(char*, ...)"), "log(char*, ...)");
+        assert_eq!(original("f.part.0.isra.12"), "f.part");
+        assert_eq!(stem("f.part.0.isra.12"), "f");
+    }
+
+    #[test]
+    fn patterns_match_whole_names_and_components() {
+        assert!(Pattern::new("fill").matches_function("fill.part.0"));
+        assert!(!Pattern::new("fill").matches_function("refill"));
+        assert!(Pattern::new("*printk*").matches_function("vprintk_emit"));
+        for pattern in ["fs/ext4", "ext4/", "inode.c", "fs/*.c", "./fs"] {
+            assert!(Pattern::new(pattern).matches_path("/src/fs/ext4/inode.c"));
+        }
+        assert!(!Pattern::new("fs").matches_path("kernel/tracefs/inode.c"));
+    }
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writing for a terminal or a pipe: harmless text, colour, progress and tables.
+
+mod table;
+
+use std::borrow::Cow;
+use std::env;
+use std::fmt::Display;
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+use clap::builder::styling::{AnsiColor, Style};
+use indicatif::{ProgressBar, ProgressFinish};
+use serde::Serialize;
+
+pub use table::{Align, Table};
+
+/// For headings.
+pub const BOLD: Style = Style::new().bold();
+/// For what got worse or failed.
+pub const BAD: Style = AnsiColor::Red.on_default();
+/// For what got better.
+pub const GOOD: Style = AnsiColor::Green.on_default();
+/// For figures that are not certain.
+pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
+/// For everything else.
+pub const PLAIN: Style = Style::new();
+
+/// Spells out the characters of `text` that a terminal would obey instead of showing.
+///
+/// ```
+/// assert_eq!(kstack::terminal::safe("a\x1b[2J\n"), "a\\u{1b}[2J\\n");
+/// ```
+pub fn safe(text: &str) -> Cow<'_, str> {
+    // The two ranges reorder the text around them.
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return Cow::Borrowed(text);
+    }
+    let mut shown = String::with_capacity(text.len() + 8);
+    for c in text.chars() {
+        if acts(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    Cow::Owned(shown)
+}
+
+/// Prints `kstack: MESSAGE` on standard error, each line made [`safe`].
+pub fn note(message: impl Display) {
+    let mut stderr = io::stderr().lock();
+    for line in format!("kstack: {message}").lines() {
+        // There is nowhere left to report a failure to.
+        let _ = writeln!(stderr, "{}", safe(line));
+    }
+}
+
+/// A progress bar on standard error, drawn only on a terminal and for more than one step.
+pub fn progress(steps: usize) -> ProgressBar {
+    if steps > 1 {
+        ProgressBar::new(steps as u64).with_finish(ProgressFinish::AndClear)
+    } else {
+        ProgressBar::hidden()
+    }
+}
+
+/// Buffered standard output. Call `flush` at the end to see write errors.
+///
+/// Once the reader has gone, writes succeed and are dropped. The command then ends with its own
+/// exit status, so `kstack check | head` still fails when the check does.
+pub struct Output {
+    pipe: Option<BufWriter<StdoutLock<'static>>>,
+    colour: bool,
+}
+
+impl Output {
+    /// Locks standard output.
+    pub fn stdout() -> Self {
+        let stdout = io::stdout();
+        let colour = stdout.is_terminal()
+            && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+            && env::var_os("TERM").is_none_or(|term| term != "dumb");
+        Self {
+            pipe: Some(BufWriter::with_capacity(1 << 16, stdout.lock())),
+            colour,
+        }
+    }
+
+    /// Writes `text`, made [`safe`], as a line; on a terminal in `style`.
+    pub fn line(&mut self, style: Style, text: &str) -> io::Result<()> {
+        let style = if self.colour { style } else { PLAIN };
+        writeln!(self, "{style}{}{style:#}", safe(text))
+    }
+
+    /// Writes `value` as indented JSON.
+    pub fn json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        serde_json::to_writer_pretty(&mut *self, value)?;
+        writeln!(self)
+    }
+
+    fn unless_closed(
+        &mut self,
+        action: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        match self.pipe.as_mut().map_or(Ok(()), action) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.pipe = None;
+                Ok(())
+            }
+            Err(error) => Err(io::Error::new(
+                error.kind(),
+                format!("cannot write the output: {error}"),
+            )),
+            Ok(()) => Ok(()),
+        }
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.unless_closed(|pipe| pipe.write_all(bytes))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.unless_closed(Write::flush)
+    }
+}
