@@ -29,6 +29,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Frames(commands::frames::Args),
+    Delta(commands::delta::Args),
+    Check(commands::check::Args),
+    Explain(commands::explain::Args),
+    Worst(commands::worst::Args),
     Completions(commands::completions::Args),
     Man(commands::man::Args),
 }
@@ -37,6 +42,11 @@ impl Cli {
     /// Runs the chosen subcommand.
     pub fn run(self) -> Result<ExitCode> {
         match self.command {
+            Command::Frames(args) => args.run(),
+            Command::Delta(args) => args.run(),
+            Command::Check(args) => args.run(),
+            Command::Explain(args) => args.run(),
+            Command::Worst(args) => args.run(),
             Command::Completions(args) => args.run(),
             Command::Man(args) => args.run(),
         }

@@ -2,5 +2,11 @@
 
 //! One module for each subcommand: an `Args` struct, whose comment is the help, and its `run`.
 
+pub mod check;
 pub mod completions;
+pub mod delta;
+pub mod explain;
+pub mod frames;
 pub mod man;
+mod options;
+pub mod worst;

@@ -108,6 +108,19 @@ impl Pattern {
         self.glob.matches(name) || (name.contains('.') && self.glob.matches(stem(name)))
     }
 
+    /// As [`Pattern::matches_function`], for any spelling of a linker's symbol.
+    pub fn matches_symbol(&self, symbol: &str) -> bool {
+        self.matches_function(symbol)
+            || matches!(demangle(symbol), Cow::Owned(name) if self.matches_function(&name))
+            // Users know this function by the name of the macro around it.
+            || (symbol == "_printk" && self.matches_function("printk"))
+    }
+
+    /// Whether the pattern has no wildcard and is a part of `text`.
+    pub fn is_part_of(&self, text: &str) -> bool {
+        !self.text.contains(['*', '?']) && text.contains(&self.text)
+    }
+
     /// Whether the pattern is a run of whole components of `path`, such as a directory.
     pub fn matches_path(&self, path: &str) -> bool {
         let enclosed = |path| path_components(path).fold("/".to_owned(), |all, c| all + c + "/");

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an instruction does to the stack and to the flow of control, for any architecture.
+
+/// A general register. The decoders renumber theirs so that the two named here agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reg(pub u8);
+
+impl Reg {
+    /// `rax`, which clang pushes to allocate eight bytes.
+    pub const ACCUMULATOR: Self = Self(0);
+    pub const FRAME: Self = Self(29);
+    pub const STACK: Self = Self(31);
+    /// Stands for an operand that is not a plain register. Its value is never known.
+    pub const OTHER: Self = Self(63);
+
+    pub fn bit(self) -> u64 {
+        1 << self.0
+    }
+}
+
+/// Where a register's new value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Constant(i64),
+    /// The register's own value with 16 bits replaced.
+    Insert {
+        bits: u16,
+        shift: u8,
+    },
+    Offset(Reg, i64),
+    /// Rounded down to a multiple of a power of two.
+    Aligned(Reg, i64),
+    Sum(Reg, Reg),
+    Difference(Reg, Reg),
+    Unknown,
+}
+
+impl Source {
+    /// `reg & mask`.
+    pub fn masked(reg: Reg, mask: i64) -> Self {
+        let alignment = mask.wrapping_neg();
+        if alignment > 0 && alignment.count_ones() == 1 {
+            Self::Aligned(reg, alignment)
+        } else {
+            Self::Unknown
+        }
+    }
+}
+
+/// Where a call or a jump goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Address(u64),
+    Register(Reg),
+    /// An element of a table at a fixed address.
+    Table,
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    Plain,
+    /// Does nothing, and may be filler that never runs.
+    Nop,
+    /// A trap or the end of the code. Whatever follows is reached in some other way.
+    Stop,
+    Return,
+    /// Pushes eight bytes. `preserved` registers belong to the caller.
+    Push {
+        reg: Reg,
+        preserved: bool,
+    },
+    Pop(Reg),
+    /// Frees the frame and pops the frame pointer.
+    Leave,
+    Set(Reg, Source),
+    Compare(Reg, Reg),
+    CompareConstant(Reg, i64),
+    Call(Target),
+    Jump(Target),
+    /// A conditional jump. A `strict` one is not taken once the compared values are equal.
+    Branch {
+        target: u64,
+        strict: bool,
+    },
+}
+
+impl Op {
+    /// Moves the stack pointer down by `bytes`.
+    pub fn grow(bytes: i64) -> Self {
+        Self::Set(Reg::STACK, Source::Offset(Reg::STACK, bytes.wrapping_neg()))
+    }
+
+    /// How far the stack pointer goes down, if that is a constant and not zero.
+    pub fn growth(self) -> Option<i64> {
+        match self {
+            Self::Push { .. } => Some(8),
+            Self::Pop(reg) if reg != Reg::STACK => Some(-8),
+            Self::Set(Reg::STACK, Source::Offset(Reg::STACK, offset)) if offset != 0 => {
+                Some(offset.saturating_neg())
+            }
+            _ => None,
+        }
+    }
+
+    pub fn moves_stack(self) -> bool {
+        matches!(
+            self,
+            Self::Push { .. } | Self::Pop(_) | Self::Leave | Self::Set(Reg::STACK, _)
+        )
+    }
+
+    /// The address that a direct call or jump names.
+    pub fn destination(self) -> Option<u64> {
+        match self {
+            Self::Call(Target::Address(target))
+            | Self::Jump(Target::Address(target))
+            | Self::Branch { target, .. } => Some(target),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instruction {
+    pub address: u64,
+    pub op: Op,
+}

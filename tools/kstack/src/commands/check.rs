@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack check`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::options::{Filter, TableOrJson};
+use crate::delta::{self, Change};
+use crate::frame::{self, Frame, JSON_FORMAT, Kind};
+use crate::input;
+use crate::names::Pattern;
+use crate::terminal::{BAD, DOUBTFUL, GOOD, Output};
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack check build/
+  kstack check --limit 1024 driver.ko
+  kstack check --baseline baseline.json --max-growth 64 vmlinux";
+
+/// The kernel's own default for 64-bit machines.
+const DEFAULT_LIMIT: u64 = 2048;
+/// How many unbounded frames the table names.
+const NAMED_UNBOUNDED: usize = 5;
+
+/// Fail if a frame is too large or has grown
+///
+/// Exits 1 if a frame exceeds the limit, or has grown since the baseline by more than is allowed.
+///
+/// kstack counts the whole frame, so its figure is a little above the one in the compiler's
+/// -Wframe-larger-than warning. gcc's counts only the locals. clang's also counts the saved
+/// registers, but on x86 neither the return address nor pushed arguments.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Anything that `kstack frames` reads
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    /// The largest frame that passes [default: CONFIG_FRAME_WARN from the build's .config, or 2048]
+    #[arg(long, value_name = "BYTES")]
+    limit: Option<u64>,
+
+    /// An earlier build, or its `kstack frames --format json`
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
+
+    /// How much a frame may grow over the baseline
+    #[arg(long, value_name = "BYTES", default_value_t = 0, requires = "baseline")]
+    max_growth: u64,
+
+    /// Let these functions pass; * and ? are wildcards (repeatable, or separated by commas)
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    exclude: Vec<Pattern>,
+
+    #[command(flatten)]
+    filter: Filter,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: TableOrJson,
+}
+
+#[derive(Serialize)]
+struct Verdict<'a> {
+    format: u32,
+    passed: bool,
+    limit: u64,
+    /// `--limit`, the path of a .config, or `default`.
+    limit_source: String,
+    checked: usize,
+    over_limit: Vec<Frame>,
+    #[serde(serialize_with = "as_rows")]
+    grown: Vec<Change<'a>>,
+    unbounded: Vec<&'a Frame>,
+}
+
+fn as_rows<S: serde::Serializer>(changes: &[Change<'_>], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(changes.iter().copied().map(super::delta::Row::new))
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut frames = input::read_frames(&self.paths)?;
+        frame::sort_largest_first(&mut frames);
+        let baseline = (self.baseline.as_ref()).map(|path| input::read_frames(&[path]));
+        let baseline = baseline.transpose()?;
+        let (limit, limit_source) = match self.limit {
+            Some(limit) => (limit, "--limit".to_owned()),
+            None => configured_limit(&self.paths[0])?
+                .unwrap_or_else(|| (DEFAULT_LIMIT, "default".to_owned())),
+        };
+
+        let checked: Vec<&Frame> = frames.iter().filter(|frame| self.covers(frame)).collect();
+        ensure!(
+            !checked.is_empty(),
+            "none of the {} functions passes the filters, so nothing was checked",
+            frames.len()
+        );
+        let grown = match &baseline {
+            Some(baseline) => self.grown(baseline, &frames)?,
+            None => Vec::new(),
+        };
+        let over_limit: Vec<Frame> = (checked.iter().copied())
+            .filter(|frame| frame.size > limit)
+            .cloned()
+            .collect();
+        let verdict = Verdict {
+            format: JSON_FORMAT,
+            passed: over_limit.is_empty() && grown.is_empty(),
+            limit,
+            limit_source,
+            checked: checked.len(),
+            over_limit,
+            grown,
+            unbounded: (checked.iter().copied())
+                .filter(|f| f.kind == Kind::Unbounded)
+                .collect(),
+        };
+
+        let mut out = Output::stdout();
+        match self.format {
+            TableOrJson::Table => self.write(&mut out, &verdict, checked[0])?,
+            TableOrJson::Json => out.json(&verdict)?,
+        }
+        out.flush()?;
+        Ok(if verdict.passed {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
+    }
+
+    fn covers(&self, frame: &Frame) -> bool {
+        let excludes = |pattern: &Pattern| frame.names().any(|name| pattern.matches_function(name));
+        self.filter.accepts(frame) && !self.exclude.iter().any(excludes)
+    }
+
+    /// New functions have not grown; only the limit applies to them.
+    fn grown<'a>(&self, baseline: &'a [Frame], frames: &'a [Frame]) -> Result<Vec<Change<'a>>> {
+        let mut changes = delta::compare(baseline, frames);
+        changes.retain(|change| matches!(change, Change::Kept(..)));
+        ensure!(
+            !changes.is_empty(),
+            "the baseline has no function in common with the build; is it of the same code?"
+        );
+        changes.retain(|change| {
+            let has_grown = u64::try_from(change.growth()).is_ok_and(|g| g > self.max_growth);
+            (has_grown || change.lost_bound()) && self.covers(change.frame())
+        });
+        Ok(changes)
+    }
+
+    fn write(&self, out: &mut Output, verdict: &Verdict<'_>, largest: &Frame) -> io::Result<()> {
+        let Verdict { checked, .. } = verdict;
+        let limit = format!(
+            "the limit of {} bytes ({})",
+            verdict.limit, verdict.limit_source
+        );
+        match verdict.over_limit.len() {
+            0 => {
+                let largest = format!("the largest is {}, {}", largest.function, largest.size);
+                out.line(
+                    GOOD,
+                    &format!("ok: {checked} frames within {limit}; {largest}"),
+                )?;
+            }
+            count => {
+                out.line(
+                    BAD,
+                    &format!("FAIL: {count} of {checked} frames over {limit}"),
+                )?;
+                super::frames::table(&verdict.over_limit).write(out)?;
+            }
+        }
+
+        let growth = format!("grew by more than {} bytes", self.max_growth);
+        match verdict.grown.len() {
+            0 if self.baseline.is_none() => {}
+            0 => out.line(GOOD, &format!("ok: no frame {growth}"))?,
+            count => {
+                out.line(BAD, &format!("FAIL: {count} of {checked} frames {growth}"))?;
+                super::delta::table(&verdict.grown).write(out)?;
+            }
+        }
+
+        if !verdict.unbounded.is_empty() {
+            let named = verdict.unbounded.iter().take(NAMED_UNBOUNDED);
+            let mut names = named
+                .map(|f| f.function.as_str())
+                .collect::<Vec<_>>()
+                .join(", ");
+            if let more @ 1.. = verdict.unbounded.len().saturating_sub(NAMED_UNBOUNDED) {
+                names += &format!(" and {more} more");
+            }
+            let note = format!("note: only the fixed part of an unbounded frame counts: {names}");
+            out.line(DOUBTFUL, &note)?;
+        }
+        Ok(())
+    }
+}
+
+/// `CONFIG_FRAME_WARN` of the nearest kernel configuration at or above `path`, and its source.
+fn configured_limit(path: &Path) -> Result<Option<(u64, String)>> {
+    // A pipe has no place in a tree.
+    let Ok(path) = path.canonicalize() else {
+        return Ok(None);
+    };
+    let mut candidates = path.ancestors().map(|directory| directory.join(".config"));
+    let Some(config) = candidates.find(|config| config.is_file()) else {
+        return Ok(None);
+    };
+    let name = config.display();
+    let text = fs::read(&config).with_context(|| format!("{name}: cannot read it"))?;
+    let text = String::from_utf8_lossy(&text);
+    // As in Kconfig, the last assignment counts.
+    let mut lines = text.trim_start_matches('\u{feff}').lines().rev();
+    let Some(value) = lines.find_map(|line| line.trim().strip_prefix("CONFIG_FRAME_WARN=")) else {
+        return Ok(None);
+    };
+    let limit = value.parse().ok().with_context(|| {
+        format!("{name}: CONFIG_FRAME_WARN is `{value}`, not a number; correct it or give --limit")
+    })?;
+    // 0 turns the compiler's warning off, but a check with no limit could not fail.
+    Ok((limit > 0).then(|| (limit, format!("CONFIG_FRAME_WARN in {name}"))))
+}

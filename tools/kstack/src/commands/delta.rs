@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack delta`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::options::Filter;
+use crate::delta::{self, Change};
+use crate::frame::{JSON_FORMAT, Kind};
+use crate::input::{self, UNKNOWN_FILE};
+use crate::names;
+use crate::terminal::{Align, BAD, GOOD, Output, PLAIN, Table, safe};
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack delta old/vmlinux new/vmlinux
+  kstack delta --min 64 baseline.json build/
+  kstack delta --format stackdelta old.su new.su";
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    /// Columns for people
+    #[default]
+    Table,
+    /// One object for programs
+    Json,
+    /// The lines of scripts/stackdelta, which leave out added and removed functions
+    Stackdelta,
+}
+
+/// Show the frames that changed, were added or were removed between two builds
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The old build: anything that `kstack frames` reads
+    old: PathBuf,
+
+    /// The new build
+    new: PathBuf,
+
+    /// Only changes of at least this size, up or down
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    min: u64,
+
+    #[command(flatten)]
+    filter: Filter,
+
+    /// How to print the changes
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+/// A change as JSON has it.
+#[derive(Serialize)]
+pub(super) struct Row<'a> {
+    file: Option<&'a str>,
+    binary: Option<&'a str>,
+    function: &'a str,
+    old: Option<u64>,
+    new: Option<u64>,
+    change: i64,
+    status: &'static str,
+    kind: Kind,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(change: Change<'a>) -> Self {
+        let (frame, (old, new)) = (change.frame(), change.sizes());
+        Self {
+            file: frame.file.as_deref(),
+            binary: frame.binary.as_deref(),
+            function: &frame.function,
+            old,
+            new,
+            change: change.growth(),
+            status: match change {
+                Change::Added(_) => "added",
+                Change::Removed(_) => "removed",
+                Change::Kept(..) => "changed",
+            },
+            kind: frame.kind,
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    format: u32,
+    changes: Vec<Row<'a>>,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let (old, new) = rayon::join(
+            || input::read_frames(&[&self.old]),
+            || input::read_frames(&[&self.new]),
+        );
+        let (old, new) = (old?, new?);
+        let mut changes = delta::compare(&old, &new);
+        changes.retain(|change| self.filter.accepts(change.frame()));
+        let compared = changes.len();
+        changes.retain(|change| {
+            change.differs() && (change.growth().unsigned_abs() >= self.min || change.lost_bound())
+        });
+
+        let mut out = Output::stdout();
+        match self.format {
+            Format::Table => {
+                table(&changes).write(&mut out)?;
+                out.line(PLAIN, &summary(&changes, compared))?;
+            }
+            Format::Json => out.json(&Report {
+                format: JSON_FORMAT,
+                changes: changes.into_iter().map(Row::new).collect(),
+            })?,
+            Format::Stackdelta => stackdelta(&mut out, changes)?,
+        }
+        out.flush()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub(super) fn table(changes: &[Change<'_>]) -> Table<6> {
+    let mut table = Table::new([
+        ("OLD", Align::Right),
+        ("NEW", Align::Right),
+        ("CHANGE", Align::Right),
+        ("NOTE", Align::Left),
+        ("FUNCTION", Align::Left),
+        ("FILE", Align::Left),
+    ]);
+    for &change in changes {
+        let (old, new) = change.sizes();
+        let size = |size: Option<u64>| size.map_or("-".to_owned(), |size| size.to_string());
+        let note = match change {
+            Change::Added(_) => "added",
+            Change::Removed(_) => "removed",
+            Change::Kept(..) if change.lost_bound() => "now unbounded",
+            Change::Kept(..) => "",
+        };
+        table.row(
+            if change.growth() > 0 || change.lost_bound() {
+                BAD
+            } else {
+                GOOD
+            },
+            [
+                size(old),
+                size(new),
+                format!("{:+}", change.growth()),
+                note.to_owned(),
+                change.frame().function.clone(),
+                change.frame().origin().to_owned(),
+            ],
+        );
+    }
+    table
+}
+
+fn summary(changes: &[Change<'_>], compared: usize) -> String {
+    let [mut grew, mut shrank, mut added, mut removed] = [0; 4];
+    for change in changes {
+        *match change {
+            Change::Added(_) => &mut added,
+            Change::Removed(_) => &mut removed,
+            Change::Kept(..) if change.growth() > 0 || change.lost_bound() => &mut grew,
+            Change::Kept(..) => &mut shrank,
+        } += 1;
+    }
+    format!("{compared} compared: {grew} grew, {shrank} shrank, {added} new, {removed} gone")
+}
+
+fn stackdelta(out: &mut Output, mut changes: Vec<Change<'_>>) -> io::Result<()> {
+    changes.sort_by_key(|change| (change.frame().origin(), &change.frame().function));
+    for change in changes {
+        let (frame, growth) = (change.frame(), change.growth());
+        if let (Some(old), Some(new)) = change.sizes()
+            && growth != 0
+        {
+            let file = Some(frame.origin()).filter(|file| !file.is_empty());
+            let (file, name) = (
+                safe(file.unwrap_or(UNKNOWN_FILE)),
+                names::stem(&frame.function),
+            );
+            writeln!(out, "{file}\t{}\t{old}\t{new}\t{growth:+}", safe(name))?;
+        }
+    }
+    Ok(())
+}

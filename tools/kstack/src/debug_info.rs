@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What DWARF says about a binary: source lines, inlined functions and the locals of a frame.
+
+mod entry;
+mod locals;
+mod sections;
+mod types;
+
+use std::cell::OnceCell;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::binary::Function;
+use crate::elf::Arch;
+use crate::names;
+use entry::Units;
+pub use locals::{Inlining, Local};
+pub(crate) use sections::DebugSections;
+
+type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+
+const DAMAGED: &str = "its debug information is damaged";
+
+/// A line of source code.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct SourceLine {
+    /// The file's path.
+    pub file: Option<String>,
+    /// The line, counted from 1.
+    pub line: Option<u32>,
+}
+
+impl std::fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.file.as_deref().unwrap_or("?"))?;
+        self.line.map_or(Ok(()), |line| write!(f, ":{line}"))
+    }
+}
+
+/// A function of the source that is running at some address, and where in it that is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SourceFrame {
+    /// The demangled name. Assembly code has none.
+    pub function: Option<String>,
+    /// The line.
+    #[serde(flatten)]
+    pub source: SourceLine,
+}
+
+/// The debug information of one [`Binary`](crate::binary::Binary).
+pub struct DebugInfo<'a> {
+    arch: Arch,
+    lines: addr2line::Context<Reader<'a>>,
+    dwarf: gimli::Dwarf<Reader<'a>>,
+    units: OnceCell<Units<'a>>,
+}
+
+impl<'a> DebugInfo<'a> {
+    pub(crate) fn new(sections: &'a DebugSections, file: &'a [u8], arch: Arch) -> Result<Self> {
+        let dwarf = sections.dwarf(file);
+        ensure!(
+            dwarf.units().next().context(DAMAGED)?.is_some(),
+            "it has no debug information; build it with CONFIG_DEBUG_INFO or -g, and do not strip it"
+        );
+        Ok(Self {
+            arch,
+            lines: addr2line::Context::from_dwarf(sections.dwarf(file)).context(DAMAGED)?,
+            dwarf,
+            units: OnceCell::new(),
+        })
+    }
+
+    /// The functions that are running at `address`: the innermost inlined one first, the real one
+    /// last. For a return address, subtract 1 to get the line of the call.
+    pub fn source_frames(&self, address: u64) -> Result<Vec<SourceFrame>> {
+        let mut found = self
+            .lines
+            .find_frames(address)
+            .skip_all_loads()
+            .context(DAMAGED)?;
+        let mut frames = Vec::new();
+        while let Some(frame) = found.next().context(DAMAGED)? {
+            let name = frame
+                .function
+                .as_ref()
+                .and_then(|name| name.raw_name().ok());
+            frames.push(SourceFrame {
+                function: name.map(|name| names::demangle(&name).into_owned()),
+                source: frame
+                    .location
+                    .map_or_else(SourceLine::default, |at| SourceLine {
+                        file: at.file.map(str::to_owned),
+                        line: at.line,
+                    }),
+            });
+        }
+        Ok(frames)
+    }
+
+    /// The variables that lie in the frame of `function`, largest first.
+    pub fn locals(&self, function: &Function) -> Result<Vec<Local>> {
+        let undescribed = || {
+            format!(
+                "the debug information does not describe {}: it is assembly, or was built \
+                 without -g or with CONFIG_DEBUG_INFO_SPLIT",
+                function.name()
+            )
+        };
+        let unit = self
+            .lines
+            .find_dwarf_and_unit(function.address())
+            .skip_all_loads();
+        let offset = unit.with_context(undescribed)?.header.offset();
+        let units = self.units.get_or_init(|| Units::new(&self.dwarf));
+        locals::read(&self.dwarf, units, offset, function, self.arch)
+            .context(DAMAGED)?
+            .with_context(undescribed)
+    }
+}

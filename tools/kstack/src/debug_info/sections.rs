@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The DWARF sections of a file, and the source file that each address was compiled from.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::Result;
+use gimli::{Dwarf, DwarfSections, LittleEndian, SectionId, UnitHeader};
+use rayon::prelude::*;
+
+use super::Reader;
+use crate::elf::{Elf, symbols};
+
+enum Contents {
+    InFile(Range<usize>),
+    /// Decompressed or relocated.
+    Prepared(Vec<u8>),
+}
+
+pub(crate) struct DebugSections(DwarfSections<Contents>);
+
+impl DebugSections {
+    pub fn read(elf: &Elf<'_>) -> Result<Self> {
+        let load = |id: SectionId| {
+            let is_used = !matches!(id, SectionId::DebugMacro | SectionId::DebugMacinfo);
+            let section = elf.section(id.name()).filter(|_| is_used);
+            anyhow::Ok(
+                match section.map(|section| elf.contents(section)).transpose()? {
+                    Some(Cow::Owned(bytes)) => Contents::Prepared(bytes),
+                    Some(Cow::Borrowed(bytes)) => Contents::InFile(elf.file_range(bytes)),
+                    None => Contents::InFile(0..0),
+                },
+            )
+        };
+        DwarfSections::load(load).map(Self)
+    }
+
+    /// `file` must be the bytes that the sections were read from.
+    pub(super) fn dwarf<'a>(&'a self, file: &'a [u8]) -> Dwarf<Reader<'a>> {
+        self.0.borrow(|contents| match contents {
+            Contents::InFile(range) => Reader::new(&file[range.clone()], LittleEndian),
+            Contents::Prepared(bytes) => Reader::new(bytes, LittleEndian),
+        })
+    }
+
+    /// Reads only the first entry of each unit. Units that cannot be read are left out.
+    pub fn source_files(&self, file: &[u8]) -> SourceFiles {
+        let dwarf = self.dwarf(file);
+        let mut headers = dwarf.units();
+        let headers: Vec<_> = std::iter::from_fn(|| headers.next().ok()?).collect();
+        let mut ranges: Vec<_> = (headers.into_par_iter())
+            .flat_map_iter(|header| unit_ranges(&dwarf, header).unwrap_or_default())
+            .collect();
+        ranges.sort_by_key(|(range, _)| range.start);
+        SourceFiles(ranges)
+    }
+}
+
+type FileRange = (Range<u64>, Arc<str>);
+
+fn unit_ranges<'a>(
+    dwarf: &Dwarf<Reader<'a>>,
+    header: UnitHeader<Reader<'a>>,
+) -> Option<Vec<FileRange>> {
+    let unit = dwarf.unit(header).ok()?;
+    let name: Arc<str> = symbols::source_name(&unit.name?.to_string_lossy())?.into();
+    let mut ranges = dwarf.unit_ranges(&unit).ok()?;
+    let ranges = std::iter::from_fn(|| ranges.next().ok()?);
+    // Linkers move discarded code to address 0.
+    let kept = ranges.filter(|range| range.begin > 0 && range.begin < range.end);
+    Some(
+        kept.map(|range| (range.begin..range.end, name.clone()))
+            .collect(),
+    )
+}
+
+pub(crate) struct SourceFiles(Vec<FileRange>);
+
+impl SourceFiles {
+    pub fn at(&self, address: u64) -> Option<Arc<str>> {
+        let count = self.0.partition_point(|(range, _)| range.start <= address);
+        let (range, name) = self.0[..count].last()?;
+        range.contains(&address).then(|| name.clone())
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pairs the functions of two builds.
+//!
+//! Between builds, clones are renumbered, Rust hashes change, the tree may move, and one side may
+//! know less about source files than the other. So functions are paired in rounds, each on weaker
+//! evidence than the last, and what is left over was added or removed.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use crate::elf::Arch;
+use crate::frame::{Evidence, Frame, Kind};
+use crate::names;
+
+/// The most trailing components of two paths that are compared.
+const MAX_COMPONENTS: usize = 8;
+/// How many functions of one name are tried as a partner in one round. It keeps the work linear.
+const MAX_CANDIDATES: usize = 64;
+
+/// One function in either build or in both.
+#[derive(Clone, Copy, Debug)]
+pub enum Change<'a> {
+    /// Only the new build has it.
+    Added(&'a Frame),
+    /// Only the old build has it.
+    Removed(&'a Frame),
+    /// The old and the new frame, which may be equal.
+    Kept(&'a Frame, &'a Frame),
+}
+
+impl<'a> Change<'a> {
+    /// The frame whose name and file stand for the function: the newer one.
+    pub fn frame(self) -> &'a Frame {
+        match self {
+            Self::Added(frame) | Self::Removed(frame) | Self::Kept(_, frame) => frame,
+        }
+    }
+
+    /// The old and the new size, on the same terms.
+    pub fn sizes(self) -> (Option<u64>, Option<u64>) {
+        match self {
+            Self::Added(new) => (None, Some(new.size)),
+            Self::Removed(old) => (Some(old.size), None),
+            Self::Kept(old, new) => (Some(comparable(old, new)), Some(comparable(new, old))),
+        }
+    }
+
+    /// The new size minus the old one, counting an absent function as 0.
+    pub fn growth(self) -> i64 {
+        let (old, new) = self.sizes();
+        new.unwrap_or(0).wrapping_sub(old.unwrap_or(0)) as i64
+    }
+
+    /// Whether the frame had a bound and now has none.
+    pub fn lost_bound(self) -> bool {
+        matches!(self, Self::Kept(old, new)
+            if old.kind != Kind::Unbounded && new.kind == Kind::Unbounded)
+    }
+
+    /// Whether there is anything to report.
+    pub fn differs(self) -> bool {
+        !matches!(self, Self::Kept(..)) || self.growth() != 0 || self.lost_bound()
+    }
+}
+
+/// The size of `frame` for a comparison with `other`.
+///
+/// clang's figure for x86 lacks the return address and pushed arguments. A `.su` file does not
+/// name its machine, but a binary on the other side does.
+fn comparable(frame: &Frame, other: &Frame) -> u64 {
+    if frame.evidence == Evidence::Clang && other.arch == Some(Arch::X86_64) {
+        let pushed = other.size - other.fixed.unwrap_or(other.size);
+        frame.size + Arch::X86_64.return_address_size() + pushed
+    } else {
+        frame.size
+    }
+}
+
+/// Pairs `old` with `new`. Every frame is in exactly one change; the greatest growth comes first.
+pub fn compare<'a>(old: &'a [Frame], new: &'a [Frame]) -> Vec<Change<'a>> {
+    let mut pairing = Pairing {
+        old: Side::new(old),
+        new: Side::new(new),
+        changes: Vec::new(),
+    };
+    let spellings: [Spelling; 3] = [|name| name.into(), names::unnumbered, names::original];
+    for components in (0..=MAX_COMPONENTS).rev() {
+        // Clones that only swapped their numbers have not changed.
+        pairing.round(names::unnumbered, components, true);
+        for spelling in spellings {
+            pairing.round(spelling, components, false);
+        }
+    }
+
+    let mut changes = pairing.changes;
+    changes.extend(
+        pairing
+            .old
+            .unpaired
+            .iter()
+            .map(|item| Change::Removed(item.frame)),
+    );
+    changes.extend(
+        pairing
+            .new
+            .unpaired
+            .iter()
+            .map(|item| Change::Added(item.frame)),
+    );
+    changes.sort_by_key(|change| {
+        let frame = change.frame();
+        (Reverse(change.growth()), &frame.file, &frame.function)
+    });
+    changes
+}
+
+type Spelling = fn(&str) -> Cow<'_, str>;
+
+struct Item<'a> {
+    frame: &'a Frame,
+    path: Vec<&'a str>,
+}
+
+impl Item<'_> {
+    /// Whether the path depends on where the tree was.
+    fn is_rooted(&self) -> bool {
+        let is_absolute = self
+            .frame
+            .file
+            .as_ref()
+            .is_some_and(|f| f.starts_with(['/', '\\']));
+        is_absolute
+            || self
+                .path
+                .first()
+                .is_some_and(|first| *first == ".." || first.ends_with(':'))
+    }
+
+    /// A compiler names the header that an inline function is in, and a binary names its user.
+    fn is_in_header(&self) -> bool {
+        self.path.last().is_some_and(|name| name.ends_with(".h"))
+    }
+}
+
+struct Side<'a> {
+    unpaired: Vec<Item<'a>>,
+    paths: HashSet<Vec<&'a str>>,
+    binaries: HashSet<&'a str>,
+}
+
+impl<'a> Side<'a> {
+    fn new(frames: &'a [Frame]) -> Self {
+        let item = |frame: &'a Frame| Item {
+            frame,
+            path: names::path_components(frame.file.as_deref().unwrap_or_default()).collect(),
+        };
+        let mut unpaired: Vec<Item<'a>> = frames.iter().map(item).collect();
+        // Functions that nothing else tells apart are paired in order of size.
+        unpaired.sort_by_key(|item| item.frame.size);
+        Self {
+            paths: unpaired.iter().map(|item| item.path.clone()).collect(),
+            binaries: frames
+                .iter()
+                .filter_map(|frame| frame.binary.as_deref())
+                .collect(),
+            unpaired,
+        }
+    }
+}
+
+struct Pairing<'a> {
+    old: Side<'a>,
+    new: Side<'a>,
+    changes: Vec<Change<'a>>,
+}
+
+impl<'a> Pairing<'a> {
+    /// Pairs the functions that agree in their name, in the last `components` of their path and,
+    /// if `by_size`, in their size.
+    fn round(&mut self, spelling: Spelling, components: usize, by_size: bool) {
+        let key = |item: &Item<'a>| {
+            let tail = item.path[item.path.len().saturating_sub(components)..].to_vec();
+            (
+                spelling(&item.frame.function),
+                tail,
+                by_size.then_some(item.frame.size),
+            )
+        };
+        let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
+        for (index, item) in self.new.unpaired.iter().enumerate().rev() {
+            groups.entry(key(item)).or_default().push(index);
+        }
+
+        let mut is_taken = vec![false; self.new.unpaired.len()];
+        for old in std::mem::take(&mut self.old.unpaired) {
+            let partner = groups.get_mut(&key(&old)).and_then(|group| {
+                let mut candidates = group.iter().enumerate().rev().take(MAX_CANDIDATES);
+                let (position, _) = candidates
+                    .find(|&(_, &new)| self.may_be_same(&old, &self.new.unpaired[new]))?;
+                Some(group.remove(position))
+            });
+            match partner {
+                Some(new) => {
+                    is_taken[new] = true;
+                    self.changes
+                        .push(Change::Kept(old.frame, self.new.unpaired[new].frame));
+                }
+                None => self.old.unpaired.push(old),
+            }
+        }
+        let mut is_taken = is_taken.into_iter();
+        self.new.unpaired.retain(|_| is_taken.next() == Some(false));
+    }
+
+    /// Whether two functions of one name may be one function, rather than two static ones.
+    fn may_be_same(&self, old: &Item<'_>, new: &Item<'_>) -> bool {
+        if let (Some(before), Some(after)) = (&old.frame.binary, &new.frame.binary)
+            && before != after
+            && self.new.binaries.contains(before.as_str())
+            && self.old.binaries.contains(after.as_str())
+        {
+            return false;
+        }
+        let is_global = old.frame.global && new.frame.global;
+        let is_same_path = old.path.ends_with(&new.path) || new.path.ends_with(&old.path);
+        let is_from_header = old.frame.binary.is_some() != new.frame.binary.is_some()
+            && (old.is_in_header() || new.is_in_header());
+        // If the other build has either path too, the tree is where it was.
+        let has_tree_moved = (old.is_rooted() || new.is_rooted())
+            && old.path.last() == new.path.last()
+            && !self.new.paths.contains(&old.path)
+            && !self.old.paths.contains(&new.path);
+        is_global || is_same_path || is_from_header || has_tree_moved
+    }
+}

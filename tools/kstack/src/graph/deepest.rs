@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The deepest path from each node of a weighted graph, passing no node twice.
+//!
+//! Without cycles this is exact and linear. Inside a cycle the problem is NP-hard, so a small
+//! cycle is searched in full and a large one gets the best path that a depth-first order offers.
+//! Either way the path is a real one, so its weight is a true lower bound.
+
+use std::cmp::Reverse;
+
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+/// The most members of a cycle that is searched in full, and the most steps spent on it.
+const MAX_SEARCHED: usize = 32;
+const SEARCH_STEPS: usize = 20_000;
+/// How far a path is followed to see that it does not come back. It keeps the work linear.
+const MAX_CHECKED: usize = 256;
+
+/// How far the work on a member of a large cycle has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    New,
+    Ordered,
+    Extended,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Edge {
+    pub callee: usize,
+    /// What the caller adds to a path that takes this edge.
+    pub bytes: u64,
+    /// The caller's name for the edge.
+    pub call: usize,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    /// What the node adds to a path that ends with it.
+    size: u64,
+    pub edges: Vec<Edge>,
+}
+
+impl Node {
+    /// Keeps the heaviest of the edges to each callee.
+    pub fn new(size: u64, mut edges: Vec<Edge>) -> Self {
+        edges.sort_by_key(|edge| (edge.callee, Reverse(edge.bytes)));
+        edges.dedup_by_key(|edge| edge.callee);
+        Self { size, edges }
+    }
+}
+
+/// One step of a path. Paths share their tails.
+#[derive(Clone, Copy)]
+struct Link {
+    node: usize,
+    /// The weight from here to the end.
+    total: u64,
+    /// The edge's `call`, and the link that it leads to.
+    next: Option<(usize, usize)>,
+}
+
+#[derive(Default)]
+pub struct Chains {
+    links: Vec<Link>,
+    /// The first link of each node's deepest path.
+    best: Vec<usize>,
+    cycle_of: Vec<usize>,
+    is_recursive: Vec<bool>,
+}
+
+impl Chains {
+    pub fn new(nodes: &[Node]) -> Self {
+        let mut graph = DiGraph::<(), ()>::with_capacity(nodes.len(), 0);
+        nodes.iter().for_each(|_| _ = graph.add_node(()));
+        for (caller, node) in nodes.iter().enumerate() {
+            for edge in &node.edges {
+                graph.add_edge(NodeIndex::new(caller), NodeIndex::new(edge.callee), ());
+            }
+        }
+        let alone = |(node, content): (usize, &Node)| Link {
+            node,
+            total: content.size,
+            next: None,
+        };
+        let mut chains = Self {
+            links: nodes.iter().enumerate().map(alone).collect(),
+            best: (0..nodes.len()).collect(),
+            cycle_of: vec![usize::MAX; nodes.len()],
+            is_recursive: vec![false; nodes.len()],
+        };
+        let mut marks = vec![Mark::New; nodes.len()];
+        // Callees come before their callers.
+        for (cycle, members) in kosaraju_scc(&graph).iter().enumerate() {
+            let mut members: Vec<usize> = members.iter().map(|node| node.index()).collect();
+            members.sort_unstable();
+            for &member in &members {
+                chains.cycle_of[member] = cycle;
+            }
+            chains.solve(nodes, &members, &mut marks);
+        }
+        chains
+    }
+
+    pub fn total(&self, node: usize) -> u64 {
+        self.links[self.best[node]].total
+    }
+
+    /// Each node of the deepest path from `node`, with the `call` of the edge that it takes.
+    pub fn steps(&self, node: usize) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let first = self.links[self.best[node]];
+        std::iter::successors(Some(first), |link| {
+            link.next.map(|(_, next)| self.links[next])
+        })
+        .map(|link| (link.node, link.next.map(|(call, _)| call)))
+    }
+
+    pub fn is_recursive(&self, node: usize) -> bool {
+        self.is_recursive[node]
+    }
+
+    fn is_inner(&self, caller: usize, edge: &Edge) -> bool {
+        self.cycle_of[edge.callee] == self.cycle_of[caller]
+    }
+
+    fn prepend(&mut self, node: usize, edge: &Edge, tail: usize) -> usize {
+        self.links.push(Link {
+            node,
+            total: self.links[tail].total.saturating_add(edge.bytes),
+            next: Some((edge.call, tail)),
+        });
+        self.links.len() - 1
+    }
+
+    /// Lets `node` continue along the best of the `allowed` edges, if that is deeper.
+    fn extend(&mut self, nodes: &[Node], node: usize, allowed: impl Fn(&Self, &Edge) -> bool) {
+        let mut best = (self.total(node), None);
+        for edge in &nodes[node].edges {
+            let total = self.total(edge.callee).saturating_add(edge.bytes);
+            if total > best.0 && allowed(self, edge) {
+                best = (total, Some(edge));
+            }
+        }
+        if let (_, Some(edge)) = best {
+            self.best[node] = self.prepend(node, edge, self.best[edge.callee]);
+        }
+    }
+
+    /// Finds the paths from the `members` of one cycle, given those from all that it calls.
+    fn solve(&mut self, nodes: &[Node], members: &[usize], marks: &mut [Mark]) {
+        let mut grows = false;
+        for &member in members {
+            self.extend(nodes, member, |chains, edge| !chains.is_inner(member, edge));
+            let mut inner = nodes[member]
+                .edges
+                .iter()
+                .filter(|e| self.is_inner(member, e));
+            grows |= inner.any(|edge| edge.bytes > 0);
+        }
+        // A cycle of tail calls is a loop, and needs no stack.
+        for &member in members {
+            self.is_recursive[member] = grows;
+        }
+        if members.len() == 1 || (members.len() <= MAX_SEARCHED && self.search(nodes, members)) {
+            return;
+        }
+
+        // In depth-first postorder, a node can continue into every callee that came before it.
+        let order = self.postorder(nodes, members, marks);
+        for &node in &order {
+            self.extend(nodes, node, |_, edge| marks[edge.callee] == Mark::Extended);
+            marks[node] = Mark::Extended;
+        }
+        // The remaining edges close cycles, so they serve only if the path does not come back.
+        for &node in &order {
+            self.extend(nodes, node, |chains, edge| chains.avoids(edge.callee, node));
+        }
+    }
+
+    /// Whether the path from `start` is seen to leave the cycle or to end without passing `node`.
+    fn avoids(&self, start: usize, node: usize) -> bool {
+        let steps = self.steps(start).map(|(step, _)| step);
+        steps
+            .take_while(|&step| self.cycle_of[step] == self.cycle_of[node])
+            .enumerate()
+            .all(|(count, step)| step != node && count < MAX_CHECKED)
+    }
+
+    fn postorder(&self, nodes: &[Node], members: &[usize], marks: &mut [Mark]) -> Vec<usize> {
+        let mut order = Vec::with_capacity(members.len());
+        let mut stack = vec![(members[0], nodes[members[0]].edges.iter())];
+        marks[members[0]] = Mark::Ordered;
+        while let Some((node, edges)) = stack.last_mut() {
+            match edges.find(|edge| self.is_inner(*node, edge) && marks[edge.callee] == Mark::New) {
+                Some(edge) => {
+                    marks[edge.callee] = Mark::Ordered;
+                    stack.push((edge.callee, nodes[edge.callee].edges.iter()));
+                }
+                None => {
+                    order.push(*node);
+                    stack.pop();
+                }
+            }
+        }
+        order
+    }
+
+    /// Tries every path through a cycle. Returns false, and changes nothing, if there are too many.
+    fn search(&mut self, nodes: &[Node], members: &[usize]) -> bool {
+        let mut search = Search {
+            chains: self,
+            nodes,
+            path: Vec::new(),
+            best: None,
+            steps_left: SEARCH_STEPS,
+        };
+        let mut found = Vec::new();
+        for &member in members {
+            search.visit(member, 0);
+            found.extend(search.best.take().map(|(_, path)| path));
+        }
+        if search.steps_left == 0 {
+            return false;
+        }
+        let firsts: Vec<usize> = (members.iter().zip(found))
+            .map(|(&member, path)| {
+                let last = path.last().map_or(member, |(_, edge)| edge.callee);
+                let steps = path.iter().rev();
+                steps.fold(self.best[last], |tail, (node, edge)| {
+                    self.prepend(*node, edge, tail)
+                })
+            })
+            .collect();
+        for (&member, first) in members.iter().zip(firsts) {
+            self.best[member] = first;
+        }
+        true
+    }
+}
+
+/// A search of one cycle. Meanwhile each member's best path is its best way out of the cycle.
+struct Search<'a> {
+    chains: &'a Chains,
+    nodes: &'a [Node],
+    path: Vec<(usize, Edge)>,
+    best: Option<(u64, Vec<(usize, Edge)>)>,
+    steps_left: usize,
+}
+
+impl Search<'_> {
+    fn visit(&mut self, node: usize, above: u64) {
+        let total = above.saturating_add(self.chains.total(node));
+        if self.best.as_ref().is_none_or(|(best, _)| total > *best) {
+            self.best = Some((total, self.path.clone()));
+        }
+        for edge in &self.nodes[node].edges {
+            let is_new = edge.callee != node && self.path.iter().all(|(on, _)| *on != edge.callee);
+            if self.chains.is_inner(node, edge) && is_new && self.steps_left > 0 {
+                self.steps_left -= 1;
+                self.path.push((node, *edge));
+                self.visit(edge.callee, above.saturating_add(edge.bytes));
+                self.path.pop();
+            }
+        }
+    }
+}
