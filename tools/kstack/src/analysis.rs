@@ -23,8 +23,12 @@ use crate::elf::Elf;
 use crate::frame::{Evidence, Kind};
 use code::Code;
 use op::{Op, Reg, Source, Target};
-use unwind::UnwindTable;
+use unwind::{Rows, UnwindTable};
 use walk::Depths;
+
+/// How far past ORC's deepest row a prologue is decoded. ORC keeps 16 bits of a depth, so an
+/// allocation of a multiple of 64 KiB leaves no row.
+const PAST_PEAK: u64 = 48;
 
 /// A function's use of the stack.
 #[derive(Clone, Copy, Debug)]
@@ -71,12 +75,36 @@ impl<'a> Analyzer<'a> {
         Ok(Self { elf, table })
     }
 
-    /// Analyses the function whose code lies in `parts`, the entry's first.
+    /// The frame of the function whose code lies in `parts`, the entry's first.
+    ///
+    /// Most functions' size can be taken from ORC. Then only the prologue is decoded, to see that
+    /// it builds the whole of it.
+    pub fn layout(&self, parts: &[Range<u64>], scratch: &mut Scratch) -> Layout {
+        let code = &mut scratch.0;
+        let rows = self.table.rows(parts);
+        if let Some((size, peak)) = rows.orc_peak() {
+            let prologue = parts[0].start..parts[0].end.min(peak.saturating_add(PAST_PEAK));
+            code.decode(self.elf, &[prologue]);
+            let (layout, _) = self.measure(code, &rows);
+            if layout.kind == Kind::Fixed && layout.size == bytes(size) && !has_doubtful_push(code)
+            {
+                return layout;
+            }
+        }
+        code.decode(self.elf, parts);
+        self.measure(code, &rows).0
+    }
+
+    /// The frame and the calls of the function whose code lies in `parts`.
     pub fn function(&self, parts: &[Range<u64>], scratch: &mut Scratch) -> (Layout, Vec<Exit>) {
         let code = &mut scratch.0;
         code.decode(self.elf, parts);
-        let rows = self.table.rows(parts);
-        let mut depths = walk::walk(code, &rows, self.elf.arch);
+        let (layout, depths) = self.measure(code, &self.table.rows(parts));
+        (layout, self.exits(code, &depths))
+    }
+
+    fn measure(&self, code: &Code, rows: &Rows<'_>) -> (Layout, Depths) {
+        let mut depths = walk::walk(code, rows, self.elf.arch);
 
         let tabled = match rows.evidence {
             Evidence::Orc => (rows.cursor()).depth(code.instructions[depths.deepest_at].address),
@@ -106,7 +134,7 @@ impl<'a> Analyzer<'a> {
             pushed_registers: bytes(depths.saved),
             frame_pointer: depths.frame_pointer.map(bytes),
         };
-        (layout, self.exits(code, &depths))
+        (layout, depths)
     }
 
     fn exits(&self, code: &Code, depths: &Depths) -> Vec<Exit> {
@@ -146,6 +174,18 @@ impl<'a> Analyzer<'a> {
         code.decode(self.elf, &[range]);
         (code.instructions.iter()).any(|instruction| !matches!(instruction.op, Op::Nop | Op::Stop))
     }
+}
+
+/// Whether there is a push that only the rest of the function shows to be an argument or not.
+fn has_doubtful_push(code: &Code) -> bool {
+    (0..code.len()).any(|index| match code.op(index) {
+        Op::Push {
+            reg: Reg::ACCUMULATOR,
+            ..
+        } => index == 0 || !matches!(code.op(index - 1), Op::Push { .. }),
+        Op::Push { preserved, .. } => !preserved,
+        _ => false,
+    })
 }
 
 /// Whether an indirect jump takes its target from a table of addresses or of offsets.

@@ -26,6 +26,15 @@ const PATCHED_OUT: [&str; 4] = ["__x86_return_thunk", "__fentry__", "mcount", "_
 /// A call to a function with such a name is a call through a pointer.
 const RETPOLINES: [&str; 2] = ["__x86_indirect_", "__llvm_retpoline_"];
 
+/// How much of a binary is analysed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// Only the frames, which is quicker. [`Function::calls`] stays empty.
+    Frames,
+    /// The frames and the calls.
+    Calls,
+}
+
 /// What a call goes to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Callee {
@@ -102,11 +111,13 @@ pub struct Binary {
     functions: Vec<Function>,
     bytes: Bytes,
     debug_sections: OnceLock<DebugSections>,
+    /// The top of the kernel's source tree, which paths are given from. Empty if it is not known.
+    source_root: String,
 }
 
 impl Binary {
     /// Analyses the ELF file in `bytes`, which was read from `path`.
-    pub(crate) fn analyse(path: &Path, bytes: Bytes) -> Result<Self> {
+    pub(crate) fn analyse(path: &Path, bytes: Bytes, detail: Detail) -> Result<Self> {
         let elf = Elf::parse(&bytes)?;
         let ((definitions, analyzer), debug) = rayon::join(
             || (symbols::functions(&elf), Analyzer::new(&elf)),
@@ -125,6 +136,9 @@ impl Binary {
 
         let analysed: Vec<(Layout, Vec<Call>)> = (definitions.par_iter())
             .map_init(Scratch::default, |scratch, definition| {
+                if detail == Detail::Frames {
+                    return (analyzer.layout(&definition.parts, scratch), Vec::new());
+                }
                 let (layout, exits) = analyzer.function(&definition.parts, scratch);
                 let calls = exits.iter().filter_map(|exit| index.call(&elf, exit));
                 (layout, calls.collect())
@@ -135,7 +149,8 @@ impl Binary {
             .map(|(definition, (layout, calls))| Function {
                 file: (files.as_ref())
                     .and_then(|files| files.at(definition.parts[0].start))
-                    .or(definition.file),
+                    .or(definition.file)
+                    .filter(|file| !file.is_empty()),
                 symbols: definition.symbols,
                 parts: definition.parts,
                 value: definition.value,
@@ -153,6 +168,7 @@ impl Binary {
             is_relocatable: elf.is_relocatable,
             build_id: elf.build_id().map(hex),
             functions,
+            source_root: files.map(|files| files.root).unwrap_or_default(),
             debug_sections: sections.map_or_else(OnceLock::new, OnceLock::from),
             bytes,
         })
@@ -206,7 +222,7 @@ impl Binary {
                     self.debug_sections.get_or_init(|| sections)
                 }
             };
-            DebugInfo::new(sections, &self.bytes, self.arch)
+            DebugInfo::new(sections, &self.bytes, self.arch, &self.source_root)
         };
         open().with_context(|| self.path.display().to_string())
     }

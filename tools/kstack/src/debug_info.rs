@@ -52,13 +52,19 @@ pub struct SourceFrame {
 /// The debug information of one [`Binary`](crate::binary::Binary).
 pub struct DebugInfo<'a> {
     arch: Arch,
+    source_root: &'a str,
     lines: addr2line::Context<Reader<'a>>,
     dwarf: gimli::Dwarf<Reader<'a>>,
     units: OnceCell<Units<'a>>,
 }
 
 impl<'a> DebugInfo<'a> {
-    pub(crate) fn new(sections: &'a DebugSections, file: &'a [u8], arch: Arch) -> Result<Self> {
+    pub(crate) fn new(
+        sections: &'a DebugSections,
+        file: &'a [u8],
+        arch: Arch,
+        source_root: &'a str,
+    ) -> Result<Self> {
         let dwarf = sections.dwarf(file);
         ensure!(
             dwarf.units().next().context(DAMAGED)?.is_some(),
@@ -66,6 +72,7 @@ impl<'a> DebugInfo<'a> {
         );
         Ok(Self {
             arch,
+            source_root,
             lines: addr2line::Context::from_dwarf(sections.dwarf(file)).context(DAMAGED)?,
             dwarf,
             units: OnceCell::new(),
@@ -91,7 +98,7 @@ impl<'a> DebugInfo<'a> {
                 source: frame
                     .location
                     .map_or_else(SourceLine::default, |at| SourceLine {
-                        file: at.file.map(str::to_owned),
+                        file: at.file.map(|file| self.in_tree(file)),
                         line: at.line,
                     }),
             });
@@ -114,8 +121,21 @@ impl<'a> DebugInfo<'a> {
             .skip_all_loads();
         let offset = unit.with_context(undescribed)?.header.offset();
         let units = self.units.get_or_init(|| Units::new(&self.dwarf));
-        locals::read(&self.dwarf, units, offset, function, self.arch)
+        let mut locals = locals::read(&self.dwarf, units, offset, function, self.arch)
             .context(DAMAGED)?
-            .with_context(undescribed)
+            .with_context(undescribed)?;
+        for local in &mut locals {
+            let calls = local.inlined.iter_mut().map(|inlining| &mut inlining.call);
+            for line in calls.chain([&mut local.source]) {
+                line.file = line.file.as_deref().map(|file| self.in_tree(file));
+            }
+        }
+        Ok(locals)
+    }
+
+    fn in_tree(&self, path: &str) -> String {
+        path.strip_prefix(self.source_root)
+            .unwrap_or(path)
+            .to_owned()
     }
 }

@@ -224,14 +224,16 @@ impl<'a> Pairing<'a> {
             return false;
         }
         let is_global = old.frame.global && new.frame.global;
-        let is_same_path = old.path.ends_with(&new.path) || new.path.ends_with(&old.path);
+        let is_same_file = old.path == new.path || old.path.is_empty() || new.path.is_empty();
         let is_from_header = old.frame.binary.is_some() != new.frame.binary.is_some()
             && (old.is_in_header() || new.is_in_header());
-        // If the other build has either path too, the tree is where it was.
-        let has_tree_moved = (old.is_rooted() || new.is_rooted())
-            && old.path.last() == new.path.last()
+        let has_tree_moved =
+            (old.is_rooted() || new.is_rooted()) && old.path.last() == new.path.last();
+        let is_shortened = old.path.ends_with(&new.path) || new.path.ends_with(&old.path);
+        // If the other build has either path too, the builds spell paths alike.
+        let is_respelled = (has_tree_moved || is_shortened)
             && !self.new.paths.contains(&old.path)
             && !self.old.paths.contains(&new.path);
-        is_global || is_same_path || is_from_header || has_tree_moved
+        is_global || is_same_file || is_from_header || is_respelled
     }
 }

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use rayon::slice::ParallelSliceMut;
 use serde::{Deserialize, Serialize};
 
 use crate::elf::Arch;
@@ -143,7 +144,7 @@ pub fn sort_largest_first(frames: &mut [Frame]) {
             frame.line,
         )
     }
-    frames.sort_unstable_by(|a, b| key(a).cmp(&key(b)));
+    frames.par_sort_unstable_by(|a, b| key(a).cmp(&key(b)));
 }
 
 /// An address. In JSON it is a string, because many readers keep only 53 bits of a number.

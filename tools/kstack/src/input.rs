@@ -15,7 +15,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use crate::binary::Binary;
+use crate::binary::{Binary, Detail};
 use crate::elf::Foreign;
 use crate::frame::Frame;
 use crate::terminal;
@@ -34,20 +34,20 @@ pub enum Input {
 
 impl Input {
     /// Reads the file at `path`, or standard input for `-`. Errors name the file.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, detail: Detail) -> Result<Self> {
         Content::read(path)
-            .and_then(|content| Self::new(path, content))
+            .and_then(|content| Self::new(path, content, detail))
             .with_context(|| path.display().to_string())
     }
 
     /// Reads `bytes` as the content of a file called `name`.
-    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
-        Self::new(Path::new(name), Content::from_stream(bytes)?)
+    pub fn from_bytes(name: &str, bytes: &[u8], detail: Detail) -> Result<Self> {
+        Self::new(Path::new(name), Content::from_stream(bytes)?, detail)
     }
 
-    fn new(path: &Path, content: Content) -> Result<Self> {
+    fn new(path: &Path, content: Content, detail: Detail) -> Result<Self> {
         Ok(match content {
-            Content::Elf(bytes) => Self::Binary(Box::new(Binary::analyse(path, bytes)?)),
+            Content::Elf(bytes) => Self::Binary(Box::new(Binary::analyse(path, bytes, detail)?)),
             Content::Text(text) if text.trim_start().starts_with('{') => {
                 Self::Frames(saved::parse(&text)?)
             }
@@ -77,7 +77,7 @@ impl Input {
 
 /// Reads the frames in `paths`. It is an error if there are none.
 pub fn read_frames(paths: &[impl AsRef<Path>]) -> Result<Vec<Frame>> {
-    let lists = read_each(paths, |_, input| Ok(input.into_frames()))?;
+    let lists = read_each(paths, Detail::Frames, |_, input| Ok(input.into_frames()))?;
     Ok(lists.into_iter().flatten().collect())
 }
 
@@ -86,6 +86,7 @@ pub fn read_frames(paths: &[impl AsRef<Path>]) -> Result<Vec<Frame>> {
 /// It is an error if there is no function in any of them.
 pub fn read_each<T: Send>(
     paths: &[impl AsRef<Path>],
+    detail: Detail,
     keep: impl Fn(&Path, Input) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let mut files = Vec::new();
@@ -101,7 +102,7 @@ pub fn read_each<T: Send>(
     let progress = terminal::progress(files.len());
     let results: Vec<Result<Opened<T>>> = (files.par_iter())
         .map(|(path, is_found)| {
-            let input = Input::open(path);
+            let input = Input::open(path, detail);
             progress.inc(1);
             let input = input?;
             ensure!(

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::binary::{Binary, Binding, Callee, Function};
+use crate::binary::{Binary, Binding, Callee, Detail, Function};
 use crate::input::{self, Input};
 use crate::names::{self, Pattern};
 
@@ -43,13 +43,17 @@ pub struct Program {
 impl Program {
     /// Loads the binaries at `paths`, which may be files or build directories.
     pub fn load(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        Self::new(input::read_each(paths, |path, input| match input {
-            Input::Binary(binary) => Ok(*binary),
-            Input::Frames(_) => bail!(
-                "{}: it lists frames but holds no code; give a vmlinux, a module or an object",
-                path.display()
-            ),
-        })?)
+        Self::new(input::read_each(
+            paths,
+            Detail::Calls,
+            |path, input| match input {
+                Input::Binary(binary) => Ok(*binary),
+                Input::Frames(_) => bail!(
+                    "{}: it lists frames but holds no code; give a vmlinux, a module or an object",
+                    path.display()
+                ),
+            },
+        )?)
     }
 
     /// Joins `binaries`, which must be for one architecture.

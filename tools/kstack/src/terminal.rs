@@ -35,7 +35,11 @@ pub fn safe(text: &str) -> Cow<'_, str> {
     // The two ranges reorder the text around them.
     let acts =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    // Without an early exit, the test for plain ASCII runs on many bytes at a time.
+    let is_plain = text
+        .bytes()
+        .fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(acts) {
         return Cow::Borrowed(text);
     }
     let mut shown = String::with_capacity(text.len() + 8);

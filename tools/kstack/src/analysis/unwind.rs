@@ -17,13 +17,29 @@ const ORC_ENTRY_SIZE: usize = 6;
 /// The bits of an ORC entry's last word that hold its base register and its type.
 const ORC_RULE: u16 = 0x070f;
 
-/// From `address` to the next row the stack is `depth` deep, or the table does not say.
-///
-/// A table that locates the frame through the frame pointer does not say.
+/// What a table says from `address` to the next row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Row {
     address: u64,
-    depth: Option<i32>,
+    rule: Rule,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rule {
+    /// No code runs here, or the table does not cover it.
+    Absent,
+    /// The frame is found in some other way, usually through the frame pointer.
+    Other,
+    Depth(i32),
+}
+
+impl Row {
+    fn depth(&self) -> Option<i64> {
+        match self.rule {
+            Rule::Depth(depth) => Some(depth.into()),
+            Rule::Absent | Rule::Other => None,
+        }
+    }
 }
 
 /// The rows of a whole binary, in order.
@@ -78,7 +94,21 @@ impl Rows<'_> {
 
     pub fn deepest(&self) -> Option<i64> {
         let rows = self.parts.iter().flat_map(|(_, rows)| *rows);
-        rows.filter_map(|row| row.depth).max().map(i64::from)
+        rows.filter_map(Row::depth).max()
+    }
+
+    /// If ORC follows the stack pointer through the whole function: the greatest depth, and the
+    /// address where it is first reached.
+    pub fn orc_peak(&self) -> Option<(i64, u64)> {
+        let [(part, rows @ [first, ..])] = &self.parts[..] else {
+            return None;
+        };
+        let is_followed = first.depth().is_some() && rows.iter().all(|r| r.rule != Rule::Other);
+        let deepest = self
+            .deepest()
+            .filter(|_| is_followed && self.evidence == Evidence::Orc)?;
+        let peak = rows.iter().find(|row| row.depth() == Some(deepest))?;
+        Some((deepest, peak.address.max(part.start)))
     }
 }
 
@@ -96,7 +126,7 @@ impl Cursor<'_> {
                 (self.rows.parts.iter()).find(|(part, _)| part.contains(&address))?;
             let next = rows.partition_point(|row| row.address <= address);
             self.span = address..rows.get(next).map_or(part.end, |row| row.address);
-            self.depth = rows[..next].last().and_then(|row| row.depth).map(i64::from);
+            self.depth = rows[..next].last().and_then(Row::depth);
         }
         self.depth
     }
@@ -153,7 +183,11 @@ fn orc_rows(elf: &Elf<'_>) -> Result<Vec<Row>> {
         let (depth, rule) = fields(entry);
         Row {
             address: place.wrapping_add_signed(i32::from_le_bytes(*offset).into()),
-            depth: (rule == on_stack_pointer && depth >= 8).then_some(depth.into()),
+            rule: match (depth, rule) {
+                (8.., _) if rule == on_stack_pointer => Rule::Depth(depth.into()),
+                (0, 0) => Rule::Absent,
+                _ => Rule::Other,
+            },
         }
     });
     Ok(rows.collect())
@@ -209,22 +243,22 @@ fn append_rows<'a, S: UnwindSection<EndianSlice<'a, LittleEndian>>>(
             continue;
         };
         while let Ok(Some(row)) = program.next_row() {
-            let depth = match *row.cfa() {
+            let rule = match *row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset }
                     if register == arch.dwarf_stack_pointer() =>
                 {
-                    i32::try_from(offset).ok()
+                    i32::try_from(offset).map_or(Rule::Other, Rule::Depth)
                 }
-                _ => None,
+                _ => Rule::Other,
             };
             let address = row.start_address();
             if address < row.end_address() {
-                rows.push(Row { address, depth });
+                rows.push(Row { address, rule });
             }
         }
         rows.push(Row {
             address: function.end_address(),
-            depth: None,
+            rule: Rule::Absent,
         });
     }
 }

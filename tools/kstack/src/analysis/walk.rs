@@ -29,6 +29,9 @@ const MAX_PASSES: usize = 32;
 /// How many of a path's latest allocations are searched for a repeat.
 const MAX_LOOP_ALLOCATIONS: usize = 64;
 
+/// How many instructions an argument's push may be from its computation, and from its call.
+const ARGUMENT_REACH: usize = 16;
+
 /// What is known at one point of one path.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct State {
@@ -181,9 +184,11 @@ impl Walk<'_> {
                 Op::Call(_) => {
                     if let Some(target) = jump {
                         let mut inner = state;
-                        inner.depth += self.entry_depth();
-                        inner.temporary += self.entry_depth();
-                        self.pending.push((target, inner));
+                        if self.grow(index, &mut inner, self.entry_depth(), false) {
+                            self.pending.push((target, inner));
+                        } else {
+                            self.depths.unbounded = true;
+                        }
                     }
                     state.called |= state.depth > self.entry_depth();
                     let next = self.skip_nops(index + 1);
@@ -313,14 +318,7 @@ impl Walk<'_> {
             return false;
         }
         let in_place = if state.depth == self.entry_depth() {
-            // An argument would have been computed just before.
-            let block = (0..index)
-                .rev()
-                .take(16)
-                .map(|earlier| self.code.op(earlier));
-            !block
-                .take_while(|op| !matches!(op, Op::Branch { .. } | Op::Jump(_) | Op::Return))
-                .any(|op| matches!(op, Op::Set(to, _) if to == reg))
+            !self.looks_like_argument(reg, index)
         } else {
             index > 0
                 && matches!(
@@ -329,6 +327,22 @@ impl Walk<'_> {
                 )
         };
         in_place && (reg == Reg::ACCUMULATOR || self.popped & reg.bit() != 0 || !self.frees)
+    }
+
+    /// Whether the pushed value was computed just before, and a call follows with no use of its
+    /// address.
+    fn looks_like_argument(&self, reg: Reg, index: usize) -> bool {
+        let is_straight = |op: &Op| !matches!(op, Op::Branch { .. } | Op::Jump(_) | Op::Return);
+        let op = |index| self.code.op(index);
+        let before = (0..index).rev().take(ARGUMENT_REACH).map(op);
+        let after = (index..self.code.len()).take(ARGUMENT_REACH).map(op);
+        before
+            .take_while(is_straight)
+            .any(|op| matches!(op, Op::Set(to, _) if to == reg))
+            && after
+                .take_while(is_straight)
+                .take_while(|op| !matches!(op, Op::Set(_, Source::Offset(Reg::STACK, 0))))
+                .any(|op| matches!(op, Op::Call(_)))
     }
 
     /// Moves the stack pointer. Returns false if the path has grown the stack here before.

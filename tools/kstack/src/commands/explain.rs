@@ -136,9 +136,10 @@ impl Explanation {
         )?;
 
         let listed: u64 = self.locals.iter().filter_map(|local| local.size).sum();
-        let locals = match listed - Local::total_size(&self.locals) {
-            0 => "local variables".to_owned(),
-            shared => format!("local variables, which save {shared} more by sharing places"),
+        let locals = if listed > Local::total_size(&self.locals) {
+            format!("local variables ({listed} below, but some share a place)")
+        } else {
+            "local variables".to_owned()
         };
         let other = match parts.pushed_registers {
             0 => "saved registers, spills, temporaries, padding and any canary",
@@ -178,7 +179,10 @@ impl Explanation {
                         .map_or("varies".to_owned(), |size| size.to_string()),
                     local.name.clone(),
                     local.type_name.clone(),
-                    inlined.join(" <- "),
+                    match inlined[..] {
+                        [first, _, _, .., last] => format!("{first} <- ... <- {last}"),
+                        _ => inlined.join(" <- "),
+                    },
                     local.source.to_string(),
                 ],
             );

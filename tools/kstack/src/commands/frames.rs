@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::options::Filter;
-use crate::binary::Binary;
+use crate::binary::{Binary, Detail};
 use crate::frame::{self, Frame, Kind};
 use crate::input::{self, Input, SavedFrames, UNKNOWN_FILE};
 use crate::terminal::{self, Align, DOUBTFUL, Output, PLAIN, Table, safe};
@@ -63,7 +63,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let lists = input::read_each(&self.paths, |_, input| {
+        let lists = input::read_each(&self.paths, Detail::Frames, |_, input| {
             Ok(match input {
                 Input::Binary(binary) if self.format == Format::Stackusage => with_lines(&binary),
                 input => input.into_frames(),

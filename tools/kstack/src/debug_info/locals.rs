@@ -18,6 +18,7 @@ use crate::names;
 
 /// How many levels of inlining are reported for one variable.
 const MAX_INLININGS: usize = 64;
+const REGISTER_SIZE: u64 = 8;
 
 /// One inlined call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -129,8 +130,15 @@ pub(super) fn read<'a>(
                 };
                 let name = entry.name().unwrap_or_else(|| "(unnamed)".to_owned());
                 let source = entry.source_line(dw::DW_AT_decl_file, dw::DW_AT_decl_line);
-                // A function that is inlined many times often gets one place for all its copies.
-                if depth.is_none() || seen.insert((name.clone(), source.line, depth, size)) {
+                // A function that is inlined many times often gets one place for all its copies,
+                // and a spilled value has another name in each function that it is passed to.
+                let is_spill = size.is_some_and(|size| size <= REGISTER_SIZE)
+                    && !matches!(
+                        die.attr_value(dw::DW_AT_location),
+                        Some(AttributeValue::Exprloc(_))
+                    );
+                let identity = (!is_spill).then(|| (name.clone(), source.line));
+                if depth.is_none() || seen.insert((identity, depth, size)) {
                     let calls = scopes.iter().rev().take(MAX_INLININGS);
                     locals.push(Local {
                         name,

@@ -13,6 +13,9 @@ use rayon::prelude::*;
 use super::Reader;
 use crate::elf::{Elf, symbols};
 
+/// The unit that shows where the source tree of a vmlinux was.
+const IN_EVERY_KERNEL: &str = "init/main.c";
+
 enum Contents {
     InFile(Range<usize>),
     /// Decompressed or relocated.
@@ -50,38 +53,55 @@ impl DebugSections {
         let dwarf = self.dwarf(file);
         let mut headers = dwarf.units();
         let headers: Vec<_> = std::iter::from_fn(|| headers.next().ok()?).collect();
-        let mut ranges: Vec<_> = (headers.into_par_iter())
-            .flat_map_iter(|header| unit_ranges(&dwarf, header).unwrap_or_default())
+        let units: Vec<_> = (headers.into_par_iter())
+            .filter_map(|header| name_and_ranges(&dwarf, header))
             .collect();
+
+        let root = units
+            .iter()
+            .find_map(|(name, _)| name.strip_suffix(IN_EVERY_KERNEL));
+        let root = root.filter(|root| root.ends_with('/')).unwrap_or_default();
+        let mut ranges = Vec::new();
+        for (name, addresses) in &units {
+            let name: Arc<str> = name.strip_prefix(root).unwrap_or(name).into();
+            ranges.extend(addresses.iter().map(|range| (range.clone(), name.clone())));
+        }
         ranges.sort_by_key(|(range, _)| range.start);
-        SourceFiles(ranges)
+        SourceFiles {
+            root: root.to_owned(),
+            ranges,
+        }
     }
 }
 
-type FileRange = (Range<u64>, Arc<str>);
-
-fn unit_ranges<'a>(
+fn name_and_ranges<'a>(
     dwarf: &Dwarf<Reader<'a>>,
     header: UnitHeader<Reader<'a>>,
-) -> Option<Vec<FileRange>> {
+) -> Option<(String, Vec<Range<u64>>)> {
     let unit = dwarf.unit(header).ok()?;
-    let name: Arc<str> = symbols::source_name(&unit.name?.to_string_lossy())?.into();
+    let name = symbols::source_name(&unit.name?.to_string_lossy())
+        .unwrap_or_default()
+        .to_owned();
     let mut ranges = dwarf.unit_ranges(&unit).ok()?;
     let ranges = std::iter::from_fn(|| ranges.next().ok()?);
     // Linkers move discarded code to address 0.
     let kept = ranges.filter(|range| range.begin > 0 && range.begin < range.end);
-    Some(
-        kept.map(|range| (range.begin..range.end, name.clone()))
-            .collect(),
-    )
+    Some((name, kept.map(|range| range.begin..range.end).collect()))
 }
 
-pub(crate) struct SourceFiles(Vec<FileRange>);
+pub(crate) struct SourceFiles {
+    /// The top of the kernel's source tree, with its slash, or nothing. Names are given from there.
+    pub root: String,
+    ranges: Vec<(Range<u64>, Arc<str>)>,
+}
 
 impl SourceFiles {
+    /// The file of the unit that covers `address`. It is empty if the unit does not tell.
     pub fn at(&self, address: u64) -> Option<Arc<str>> {
-        let count = self.0.partition_point(|(range, _)| range.start <= address);
-        let (range, name) = self.0[..count].last()?;
+        let count = self
+            .ranges
+            .partition_point(|(range, _)| range.start <= address);
+        let (range, name) = self.ranges[..count].last()?;
         range.contains(&address).then(|| name.clone())
     }
 }

@@ -131,7 +131,8 @@ pub(crate) fn functions(elf: &Elf<'_>) -> Result<Vec<Definition>> {
             symbols: vec![candidate.symbol],
             parts: vec![code],
             value: candidate.value,
-            file: file.cloned(),
+            // Assembly has no file symbol, so it would get that of the object before it.
+            file: file.filter(|_| candidate.is_function).cloned(),
         });
     }
 
@@ -221,7 +222,8 @@ fn candidates(elf: &Elf<'_>) -> Result<(Vec<Candidate>, Vec<SourceName>)> {
 /// The part of a compilation unit's name that stays the same from build to build.
 pub(crate) fn source_name(unit: &str) -> Option<&str> {
     let is_generated = unit.ends_with(".mod.c") || unit.ends_with("module-common.c");
-    if is_generated || matches!(unit, "" | "<artificial>" | "ld-temp.o") {
+    // clang names an assembly unit after the first file that it includes.
+    if is_generated || unit.ends_with(".h") || matches!(unit, "" | "<artificial>" | "ld-temp.o") {
         return None;
     }
     // rustc names a unit `lib.rs/@/crate.HASH-cgu.0`, and its file symbol after the last part.
