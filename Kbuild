@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0
+
+ifdef KBUILD_EXTMOD
+CONFIG_RUST_STACK_TRACER := m
+
+# Out of tree there is no Kconfig to hold the kernel to these. `make clean` reads no configuration.
+ifdef CONFIG_CC_VERSION_TEXT
+rst-needed := RUST MODULES DEBUG_FS PROC_FS SYSCTL KALLSYMS STACKTRACE FUNCTION_TRACER \
+	DYNAMIC_FTRACE DYNAMIC_FTRACE_WITH_ARGS TRACEPOINTS GLOB IRQ_WORK
+rst-missing := $(foreach option,$(rst-needed),$(if $(CONFIG_$(option)),,CONFIG_$(option)))
+ifneq ($(strip $(rst-missing)),)
+$(error rust_stack_tracer needs a kernel built with $(strip $(rst-missing)))
+endif
+ifeq ($(CONFIG_X86_64)$(CONFIG_ARM64),)
+$(error rust_stack_tracer needs CONFIG_X86_64 or CONFIG_ARM64: it knows no other frame layout)
+endif
+ifdef CONFIG_UNWINDER_GUESS
+$(error rust_stack_tracer needs CONFIG_UNWINDER_ORC or CONFIG_UNWINDER_FRAME_POINTER)
+endif
+endif
+endif
+
+rst-arch := $(if $(CONFIG_ARM64),arm64,x86_64)
+
+obj-$(CONFIG_RUST_STACK_TRACER) += rust_stack_tracer.o
+rust_stack_tracer-y := stack_tracer.o kapi/helpers.o arch/$(rst-arch)/trampoline.o
+
+# The hook calls the helpers, so they must not call the hook.
+ccflags-remove-y += $(CC_FLAGS_FTRACE)
+KCOV_INSTRUMENT := n
+KCSAN_SANITIZE := n
+
+ccflags-y += -I$(src)
+asflags-y += -I$(obj)
+# Only Rust calls the helpers, through the declarations that bindgen makes of them.
+CFLAGS_kapi/helpers.o += -Wno-missing-prototypes -Wno-missing-declarations
+ifneq ($(wildcard $(srctree)/kernel/trace/trace.h),)
+CFLAGS_kapi/helpers.o += -I$(srctree) -DHAVE_TRACE_INTERNALS
+endif
+
+# Where the kernel crate differs between releases.
+rst-since = $(shell test $$(($(VERSION) * 1000 + $(PATCHLEVEL))) -ge $$(($(1) * 1000 + $(2))) && echo y)
+ifdef CONFIG_CC_VERSION_TEXT
+rustflags-$(call rst-since,6,15) += --cfg has_pin_init_crate
+rustflags-$(call rst-since,6,17) += --cfg has_user_ptr_type
+endif
+
+# A module cannot contain an object of its own name, so the crate root gets its own rule.
+$(obj)/stack_tracer.o: export RST_BINDINGS = $(abspath $(obj)/bindings_generated.rs)
+$(obj)/stack_tracer.o: $(src)/rust_stack_tracer.rs $(obj)/bindings_generated.rs FORCE
+	+$(call if_changed_rule,rustc_o_rs)
+
+# bindgen parses with libclang, which needs none of gcc's code generation options.
+rst-bindgen-flags = $(if $(CONFIG_CC_IS_CLANG),$(filter-out $(CC_FLAGS_LTO) -fstack-usage,$(c_flags)), \
+	$(filter-out -f% -m% --param% asan-%,$(c_flags)) -funsigned-char -fshort-wchar -fms-extensions \
+	--target=$(if $(CONFIG_ARM64),aarch64,x86_64)-linux-gnu)
+
+quiet_cmd_rst_bindgen = BINDGEN $@
+      cmd_rst_bindgen = $(BINDGEN) $< $(shell grep -Ev '^\#|^$$' $(src)/kapi/bindgen_parameters) \
+	--rust-target 1.68 --use-core --ctypes-prefix ffi --no-layout-tests --no-debug '.*' \
+	--no-doc-comments --no-recursive-allowlist --formatter none \
+	-o $@ -- $(rst-bindgen-flags) -w -fno-builtin -D__BINDGEN__
+
+$(obj)/bindings_generated.rs: $(src)/kapi/helpers.c $(src)/kapi/bindgen_parameters FORCE
+	$(call if_changed_dep,rst_bindgen)
+
+$(obj)/offsets_generated.h: $(obj)/arch/offsets.s FORCE
+	$(call filechk,offsets,RUST_STACK_TRACER_OFFSETS_H)
+
+$(obj)/arch/$(rst-arch)/trampoline.o: $(obj)/offsets_generated.h
+
+targets += bindings_generated.rs offsets_generated.h arch/offsets.s

@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What depends on the architecture: the trampoline, where stacks lie, and unwinding them.
+//!
+//! Each architecture provides `LAYOUT`, `IRQ_STACK_SIZE`, `Unwinder`, `trampoline()`,
+//! `irq_stack_top()` and `call_from_ftrace()`.
+
+pub(crate) mod hook;
+pub(crate) mod layout;
+
+#[cfg(CONFIG_X86_64)]
+mod x86_64;
+#[cfg(CONFIG_X86_64)]
+use x86_64 as this;
+
+pub(crate) use this::{Unwinder, LAYOUT};
+
+use crate::kapi::{bindings, task::THREAD_SIZE};
+use core::marker::PhantomData;
+use layout::WORD;
+
+/// The entry into a traced function, seen from the hook that it called.
+///
+/// # Invariants
+///
+/// For `'hook`, the running code was called from this entry, whose stack position is `position`, and
+/// `task_stack` is the lowest address of `current`'s stack.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'hook> {
+    address: usize,
+    position: usize,
+    task_stack: usize,
+    _on_this_stack: PhantomData<&'hook *mut ()>,
+}
+
+impl Call<'_> {
+    /// Where the hook returns to, in the traced function.
+    pub(crate) fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The call on the running task's own stack, if that is where it is.
+    #[inline]
+    pub(crate) fn on_task_stack(&self) -> Option<OnStack<'_>> {
+        OnStack::new(self, self.task_stack.wrapping_add(THREAD_SIZE), THREAD_SIZE)
+    }
+
+    /// The call on this CPU's interrupt stack, if it is there and that stack is known.
+    ///
+    /// [`Unwinder::learn_irq_stack`] makes it known.
+    #[inline]
+    pub(crate) fn on_irq_stack(&self) -> Option<OnStack<'_>> {
+        OnStack::new(self, this::irq_stack_top()?, this::IRQ_STACK_SIZE)
+    }
+
+    /// The depth that the call has if it is on the stack of some other task.
+    ///
+    /// For a few calls in a context switch, the stack is already that of the next task.
+    pub(crate) fn depth_on_any_task_stack(&self) -> usize {
+        THREAD_SIZE - self.position % THREAD_SIZE
+    }
+}
+
+/// A call, and the stack that it is on.
+///
+/// # Invariants
+///
+/// The `depth` bytes below `top` are the live part of the stack above the hook.
+pub(crate) struct OnStack<'a> {
+    call: &'a Call<'a>,
+    top: usize,
+    depth: usize,
+    size: usize,
+}
+
+impl<'a> OnStack<'a> {
+    #[inline]
+    fn new(call: &'a Call<'a>, top: usize, size: usize) -> Option<Self> {
+        let depth = top.wrapping_sub(call.position);
+        // INVARIANT: The callers pass a real stack, and the running call lies within it.
+        (depth <= size).then_some(Self {
+            call,
+            top,
+            depth,
+            size,
+        })
+    }
+
+    pub(crate) fn call(&self) -> &Call<'a> {
+        self.call
+    }
+
+    /// The bytes in use, with none of the tracer's.
+    pub(crate) fn depth(&self) -> usize {
+        self.depth
+    }
+
+    /// The bytes below the call, of which the tracer uses some.
+    pub(crate) fn room(&self) -> usize {
+        self.size.saturating_sub(self.depth)
+    }
+
+    /// The word at `depth`, or 0 if that is outside the part in use.
+    #[inline]
+    pub(crate) fn word(&self, depth: usize) -> usize {
+        let depth = depth & !(WORD - 1);
+        if depth.wrapping_sub(1) >= self.depth {
+            return 0;
+        }
+        let address = self.top.wrapping_sub(depth);
+        if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
+            // SAFETY: By the invariant this is an aligned word of a live stack.
+            unsafe { bindings::rst_read_stack_word(address) }
+        } else {
+            // SAFETY: As above. The read is volatile because the word belongs to C.
+            unsafe { (address as *const usize).read_volatile() }
+        }
+    }
+}

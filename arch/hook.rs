@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hook on every function call.
+//!
+//! Saving registers is most of the cost of an ftrace callback. So patched functions call our own
+//! trampoline, which compares the depth with two limits and returns; only a deeper call reaches
+//! Rust. A function that another ops traces too arrives through ftrace instead, at any depth.
+
+use super::{this, Call};
+use crate::kapi::{
+    ftrace::{Callback, Entry, Ops},
+    task::THREAD_SIZE,
+};
+use core::{
+    marker::PhantomData,
+    ptr,
+    sync::atomic::{AtomicPtr, AtomicUsize, Ordering},
+};
+use kernel::prelude::*;
+
+/// The complement of the task stacks' limit, which saves the trampoline an instruction.
+#[export_name = "rst_task_limit_complement"]
+static TASK_LIMIT_COMPLEMENT: AtomicUsize = AtomicUsize::new(!0);
+
+#[export_name = "rst_irq_limit"]
+static IRQ_LIMIT: AtomicUsize = AtomicUsize::new(0);
+
+/// The [`Target`] of the one [`Hook`], or null.
+static TARGET: AtomicPtr<Header> = AtomicPtr::new(ptr::null_mut());
+
+/// Lets calls up to these depths return at once.
+pub(crate) fn set_limits(task: usize, irq: usize) {
+    // A limit beyond a stack's end would take in whichever stack lies below it.
+    TASK_LIMIT_COMPLEMENT.store(!task.min(THREAD_SIZE), Ordering::Relaxed);
+    IRQ_LIMIT.store(irq.min(this::IRQ_STACK_SIZE), Ordering::Relaxed);
+}
+
+/// Gets at least every call that is deeper than the limits or on an unknown stack.
+///
+/// It runs in any context, and again from within whatever it calls itself.
+pub(crate) trait Handler: Send + Sync + 'static {
+    fn check(&self, call: &Call<'_>);
+}
+
+/// The part of a [`Target`] that the trampoline's entry point, which is not generic, can use.
+struct Header {
+    check: unsafe fn(*const Header, usize, usize, usize),
+}
+
+#[repr(C)]
+struct Target<T> {
+    header: Header,
+    handler: T,
+}
+
+impl<T: Handler> Target<T> {
+    /// # Safety
+    ///
+    /// `header` starts a valid `Target<T>`, and the rest satisfies the invariants of [`Call`].
+    unsafe fn check(header: *const Header, address: usize, position: usize, task_stack: usize) {
+        // SAFETY: The caller vouches for it.
+        let target = unsafe { &*header.cast::<Self>() };
+        // INVARIANT: The caller vouches for it.
+        target.handler.check(&Call {
+            address,
+            position,
+            task_stack,
+            _on_this_stack: PhantomData,
+        });
+    }
+}
+
+impl<T: Handler> Callback for Target<T> {
+    fn called(&self, entry: &Entry) {
+        self.handler.check(&this::call_from_ftrace(entry));
+    }
+}
+
+/// Where the trampoline goes with a deep call. The first argument is only a place holder.
+///
+/// # Safety
+///
+/// Only the trampoline may call this, with arguments that satisfy the invariants of [`Call`].
+#[no_mangle]
+unsafe extern "C" fn rst_deep_call(_: usize, address: usize, position: usize, task_stack: usize) {
+    let header = TARGET.load(Ordering::Relaxed);
+    // SAFETY: The trampoline runs only while the hook is on, so by its invariant `header` is its
+    // target. Patching the call sites synchronised every CPU with the store.
+    unsafe { ((*header).check)(header, address, position, task_stack) };
+}
+
+/// Clears [`TARGET`] when dropped.
+struct Claim;
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        TARGET.store(ptr::null_mut(), Ordering::Release);
+    }
+}
+
+/// The owner of the trampoline. It starts off, with every function selected.
+///
+/// # Invariants
+///
+/// [`TARGET`] points to the callback of `ops`, until `ops` has been dropped.
+pub(crate) struct Hook<T: Handler> {
+    ops: Ops<Target<T>>,
+    _claim: Claim,
+}
+
+impl<T: Handler> Hook<T> {
+    /// Fails with `EBUSY` if there already is one.
+    pub(crate) fn new(handler: T) -> Result<Self> {
+        let check = Target::<T>::check;
+        let header = Header { check };
+        let mut ops = Ops::new(Target { header, handler })?;
+        let target = ptr::from_ref(ops.callback()).cast_mut().cast();
+        TARGET
+            .compare_exchange(ptr::null_mut(), target, Ordering::AcqRel, Ordering::Relaxed)
+            .map_err(|_| EBUSY)?;
+        // SAFETY: The ops is off, and the trampoline needs only `TARGET`, which is now set.
+        unsafe { ops.set_trampoline(this::trampoline()) };
+        // INVARIANT: Set above. Fields are dropped in order, so the claim goes last.
+        Ok(Self { ops, _claim: Claim })
+    }
+
+    /// See [`Ops::select`].
+    pub(crate) fn select(&mut self, sites: &[usize]) -> Result {
+        self.ops.select(sites)
+    }
+
+    /// See [`Ops::set_registered`].
+    pub(crate) fn set_registered(&mut self, wanted: bool) -> Result {
+        self.ops.set_registered(wanted)
+    }
+}

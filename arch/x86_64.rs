@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! x86-64. A call pushes its return address, so a row's slot is the boundary of two frames.
+
+mod unwind;
+
+pub(crate) use unwind::Unwinder;
+
+use super::{
+    layout::{Layout, WORD},
+    Call,
+};
+use crate::kapi::{bindings, ftrace::Entry, task};
+use core::marker::PhantomData;
+
+pub(crate) const LAYOUT: Layout = Layout::ReturnAboveLocals;
+
+/// Hard and soft interrupts share this stack.
+pub(super) const IRQ_STACK_SIZE: usize = bindings::RST_IRQ_STACK_SIZE;
+
+pub(super) fn trampoline() -> usize {
+    // SAFETY: This only tests a CPU feature.
+    unsafe { bindings::rst_trampoline_address() }
+}
+
+pub(super) fn irq_stack_top() -> Option<usize> {
+    // SAFETY: This only reads a per-CPU variable.
+    Some(unsafe { bindings::rst_irq_stack_top() }).filter(|&top| top != 0)
+}
+
+pub(super) fn call_from_ftrace(entry: &Entry) -> Call<'_> {
+    // INVARIANT: `entry` is the running call. Its site pushed one word below its stack pointer.
+    Call {
+        address: entry.site().wrapping_add(bindings::RST_CALL_SIZE),
+        position: entry.stack_pointer().wrapping_sub(WORD),
+        task_stack: task::current_stack(),
+        _on_this_stack: PhantomData,
+    }
+}

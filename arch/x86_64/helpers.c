@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/ftrace.h>
+#include <linux/percpu.h>
+#include <asm/cpufeature.h>
+#include <asm/unwind.h>
+
+const size_t RST_IRQ_STACK_SIZE = IRQ_STACK_SIZE;
+const size_t RST_CALL_SIZE = MCOUNT_INSN_SIZE;
+
+/* Zero until this CPU has been seen on its interrupt stack, which then never moves. */
+DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
+
+void rst_trampoline(void);
+void rst_trampoline_accounting(void);
+
+unsigned long rst_trampoline_address(void)
+{
+	/* Without the mitigation, the accounting is a NOP that need not be run. */
+	if (cpu_feature_enabled(X86_FEATURE_CALL_DEPTH))
+		return (unsigned long)rst_trampoline_accounting;
+	return (unsigned long)rst_trampoline;
+}
+
+unsigned long rst_irq_stack_top(void)
+{
+	return raw_cpu_read(rst_cpu_irq_stack_top);
+}
+
+void rst_set_irq_stack_top(unsigned long top)
+{
+	raw_cpu_write(rst_cpu_irq_stack_top, top);
+}
+
+bool rst_regs_are_user(struct pt_regs *regs)
+{
+	return user_mode(regs);
+}
+
+/* Whether both function_graph and a kretprobe may have redirected a return. */
+bool rst_returns_redirected_twice(void)
+{
+#if defined(CONFIG_RETHOOK) && defined(CONFIG_FUNCTION_GRAPH_TRACER)
+	return current->ret_stack && current->rethooks.first;
+#else
+	return false;
+#endif
+}

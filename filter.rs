@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets of traced functions, chosen with ftrace's filter syntax.
+//!
+//! ftrace exports neither its filter files nor `:mod:`. So we keep the set ourselves, have ftrace
+//! match each glob, and hand it the finished set.
+
+pub(crate) mod syntax;
+
+use crate::{
+    kapi::{
+        alloc::truncate,
+        context::yield_or_die,
+        ftrace::{matching_sites, Glob},
+        kallsyms::{NameBuffer, Style},
+        sort::sort,
+        text::Text,
+    },
+    symbols::{Names, Stored, Symbols},
+};
+use kernel::prelude::*;
+use syntax::ModulePattern;
+
+/// A set of call sites.
+pub(crate) struct Filter {
+    /// Sorted, and valid in `epoch`.
+    sites: KVVec<usize>,
+    epoch: usize,
+    /// Whether sites went with their module. That must not turn a narrow filter into none.
+    lost_sites: bool,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            sites: KVVec::new(),
+            epoch: 0,
+            lost_sites: false,
+        }
+    }
+}
+
+impl Filter {
+    pub(crate) fn sites(&self) -> &[usize] {
+        &self.sites
+    }
+
+    /// Whether no function has been chosen, which is not the same as all of them having gone.
+    pub(crate) fn is_unset(&self) -> bool {
+        self.sites.is_empty() && !self.lost_sites
+    }
+
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let mut sites = KVVec::new();
+        sites.extend_from_slice(&self.sites, GFP_KERNEL)?;
+        Ok(Self { sites, ..*self })
+    }
+
+    /// Drops the sites of modules that have gone. Returns whether there were any.
+    pub(crate) fn refresh(&mut self, names: &Names<'_>) -> bool {
+        let (before, epoch) = (self.sites.len(), self.epoch);
+        retain(&mut self.sites, |site| !names.is_stale(site, epoch));
+        self.epoch = names.epoch();
+        self.lost_sites |= self.sites.len() != before;
+        self.sites.len() != before
+    }
+
+    /// Adds or removes what one word matches, or changes nothing.
+    ///
+    /// As with the C tracer, no match is `EINVAL`, or `ENODEV` for a word that names a module.
+    pub(crate) fn apply(&mut self, word: &[u8], symbols: &Symbols) -> Result {
+        let pattern = syntax::parse(word).ok_or(EINVAL)?;
+        let names = symbols.names();
+        self.refresh(&names);
+        let mut matched = match &pattern.module {
+            None => matching_sites(pattern.function)?,
+            Some(module) => sites_in_module(pattern.function, module)?,
+        };
+        sort(&mut matched);
+
+        // Taking the matches out first also keeps an addition from making duplicates.
+        self.sites.reserve(matched.len(), GFP_KERNEL)?;
+        retain(&mut self.sites, |site| matched.binary_search(&site).is_err());
+        if !pattern.remove {
+            self.sites.extend_from_slice(&matched, GFP_KERNEL)?;
+            sort(&mut self.sites);
+        }
+        Ok(())
+    }
+
+    /// Writes one function a line.
+    pub(crate) fn show(&mut self, out: &mut Text, symbols: &Symbols) -> Result {
+        let names = symbols.names();
+        self.refresh(&names);
+        for &address in &*self.sites {
+            let stored = Stored {
+                address,
+                epoch: self.epoch,
+                style: Style::Function,
+            };
+            names.write(out, stored).map_err(|_| ENOMEM)?;
+            writeln!(out)?;
+            yield_or_die()?;
+        }
+        Ok(())
+    }
+}
+
+fn sites_in_module(function: &[u8], module: &ModulePattern<'_>) -> Result<KVVec<usize>> {
+    let candidates = matching_sites(function).map_err(|error| match error {
+        EINVAL => ENODEV,
+        other => other,
+    })?;
+    let glob = Glob::new(module.name)?;
+    let mut buffer = NameBuffer::new();
+    let mut sites = KVVec::new();
+    for &site in &*candidates {
+        let matches = buffer.module(site).map_or(Ok(false), |name| glob.matches(name))?;
+        if matches != module.inverted {
+            sites.push(site, GFP_KERNEL)?;
+        }
+        yield_or_die()?;
+    }
+    if sites.is_empty() {
+        return Err(ENODEV);
+    }
+    Ok(sites)
+}
+
+fn retain(sites: &mut KVVec<usize>, keep: impl Fn(usize) -> bool) {
+    let mut kept = 0;
+    for index in 0..sites.len() {
+        if keep(sites[index]) {
+            sites[kept] = sites[index];
+            kept += 1;
+        }
+    }
+    truncate(sites, kept);
+}

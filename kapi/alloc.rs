@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Allocation of tables that are too large to pass through the stack.
+
+use core::sync::atomic::AtomicU64;
+use kernel::prelude::*;
+
+#[cfg(not(has_pin_init_crate))]
+pub(crate) use kernel::init::Zeroable as ValidWhenZero;
+#[cfg(has_pin_init_crate)]
+pub(crate) use pin_init::Zeroable as ValidWhenZero;
+
+/// Allocates a `T` that is all zeroes.
+pub(crate) fn zeroed<T: ValidWhenZero>() -> Result<KVBox<T>> {
+    let memory = KVBox::<T>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+    // SAFETY: The memory is zeroed, which the bound on `T` says is a valid value.
+    Ok(unsafe { memory.assume_init() })
+}
+
+/// An array that the hook reads without a lock.
+pub(crate) type Words<const N: usize> = KVBox<[AtomicU64; N]>;
+
+/// Allocates `N` atomic zeroes.
+pub(crate) fn zeroed_words<const N: usize>() -> Result<Words<N>> {
+    let memory = KVBox::<[AtomicU64; N]>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+    // SAFETY: The memory is zeroed, and `AtomicU64` has the valid values of `u64`.
+    Ok(unsafe { memory.assume_init() })
+}
+
+/// Shortens `vector` to its first `len` items, if it has more.
+pub(crate) fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
+    #[cfg(has_user_ptr_type)]
+    vector.truncate(len);
+    #[cfg(not(has_user_ptr_type))]
+    // SAFETY: The vector does not grow, so all that remains is initialised. `T` needs no drop.
+    unsafe {
+        vector.set_len(len.min(vector.len()));
+    }
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Per-CPU data behind a reentrancy guard, for code that the kernel may call from anywhere.
+
+use super::{
+    alloc::{zeroed, ValidWhenZero},
+    bindings,
+};
+use core::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    sync::atomic::{compiler_fence, AtomicBool, Ordering},
+};
+use kernel::prelude::*;
+
+/// Why [`CpuLocal::enter`] did not.
+#[derive(Clone, Copy)]
+pub(crate) enum Refusal {
+    /// This CPU is inside already: the caller is our own code, or was called by it.
+    Nested,
+    /// An NMI or a similar exception, which may have interrupted the holder of any lock.
+    Nmi,
+    /// RCU is not watching, so a module could be freed under the unwinder.
+    RcuIdle,
+}
+
+struct Slot<T> {
+    entered: AtomicBool,
+    data: UnsafeCell<KVBox<T>>,
+}
+
+/// One `T` for each possible CPU, so CPUs may come and go.
+///
+/// # Invariants
+///
+/// A slot's data is used only on its own CPU, with interrupts off, by whoever set `entered`.
+pub(crate) struct CpuLocal<T>(KVVec<Slot<T>>);
+
+// SAFETY: By the invariant each `T` has one user at a time, though not always the same thread.
+unsafe impl<T: Send> Sync for CpuLocal<T> {}
+
+impl<T: ValidWhenZero> CpuLocal<T> {
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: This only reads a variable.
+        let cpus = unsafe { bindings::rst_nr_cpu_ids() } as usize;
+        let mut slots = KVVec::with_capacity(cpus, GFP_KERNEL)?;
+        for _ in 0..cpus {
+            let slot = Slot {
+                entered: AtomicBool::new(false),
+                data: UnsafeCell::new(zeroed()?),
+            };
+            slots.push(slot, GFP_KERNEL)?;
+        }
+        Ok(Self(slots))
+    }
+}
+
+impl<T> CpuLocal<T> {
+    /// Runs `work` on this CPU's data with interrupts off. Nothing traced is called until the
+    /// guard is up.
+    #[inline]
+    pub(crate) fn enter<R>(&self, work: impl FnOnce(&Entered, &mut T) -> R) -> Result<R, Refusal> {
+        if in_nmi() {
+            return Err(Refusal::Nmi);
+        }
+        // SAFETY: Allowed in any context, and undone below.
+        let flags = unsafe { bindings::rst_raw_irq_save() };
+        let result = match self.0.get(this_cpu() as usize) {
+            Some(slot) if !slot.entered.load(Ordering::Relaxed) => {
+                // Only an NMI can come between the load and the store, and it stops above.
+                slot.entered.store(true, Ordering::Relaxed);
+                compiler_fence(Ordering::SeqCst);
+                // SAFETY: This is the slot's CPU, interrupts are off and we set `entered`, so by
+                // the invariant there is no other reference.
+                let data = unsafe { &mut **slot.data.get() };
+                let result = Self::run_watched(flags, data, work);
+                compiler_fence(Ordering::SeqCst);
+                slot.entered.store(false, Ordering::Relaxed);
+                result
+            }
+            _ => Err(Refusal::Nested),
+        };
+        // SAFETY: `flags` is from the matching call above.
+        unsafe { bindings::rst_raw_irq_restore(flags) };
+        result
+    }
+
+    /// Runs `work` with the guard up, even in an NMI or if it was up already, and without the data.
+    pub(crate) fn enter_in_crash<R>(&self, work: impl FnOnce() -> R) -> R {
+        // SAFETY: Allowed in any context, and undone below.
+        let flags = unsafe { bindings::rst_raw_irq_save() };
+        let guard = self.0.get(this_cpu() as usize).map(|slot| &slot.entered);
+        let was_up = guard.is_some_and(|guard| guard.swap(true, Ordering::Acquire));
+        let result = work();
+        if let Some(guard) = guard {
+            guard.store(was_up, Ordering::Release);
+        }
+        // SAFETY: `flags` is from the matching call above.
+        unsafe { bindings::rst_raw_irq_restore(flags) };
+        result
+    }
+
+    /// Lockdep hears of the interrupts only now, because telling it runs traced code.
+    #[inline]
+    fn run_watched<R>(
+        flags: usize,
+        data: &mut T,
+        work: impl FnOnce(&Entered, &mut T) -> R,
+    ) -> Result<R, Refusal> {
+        // SAFETY: Allowed in any context.
+        if !unsafe { bindings::rst_rcu_is_watching() } {
+            return Err(Refusal::RcuIdle);
+        }
+        // SAFETY: Interrupts are off and RCU is watching, as the tracepoint inside needs.
+        unsafe { bindings::rst_trace_irq_save(flags) };
+        let result = work(&Entered(PhantomData), data);
+        // SAFETY: As above. The caller restores `flags` next.
+        unsafe { bindings::rst_trace_irq_restore(flags) };
+        Ok(result)
+    }
+}
+
+/// Proof that interrupts are off, RCU is watching, this is no NMI and a reentrancy guard is up.
+pub(crate) struct Entered(PhantomData<*mut ()>);
+
+/// Whether this is an NMI, or an exception that the kernel treats as one.
+pub(crate) fn in_nmi() -> bool {
+    // SAFETY: This only reads the preemption count.
+    unsafe { bindings::rst_in_nmi() }
+}
+
+/// Whether this is no interrupt of any kind.
+pub(crate) fn in_task() -> bool {
+    // SAFETY: This only reads the preemption count.
+    unsafe { bindings::rst_in_task() }
+}
+
+/// The CPU that runs this, which may change unless preemption is off.
+pub(crate) fn this_cpu() -> u32 {
+    // SAFETY: This only reads a per-CPU variable.
+    unsafe { bindings::rst_this_cpu() }
+}
+
+/// `CLOCK_MONOTONIC`, in any context.
+pub(crate) fn now_ns() -> u64 {
+    // SAFETY: The fast clock takes no lock.
+    unsafe { bindings::rst_now_ns() }
+}
+
+/// Lets others run during a long loop in process context, and ends it if the task was killed.
+pub(crate) fn yield_or_die() -> Result {
+    // SAFETY: Neither call has a requirement that memory safety depends on.
+    let killed = unsafe {
+        bindings::rst_cond_resched();
+        bindings::rst_fatal_signal_pending()
+    };
+    if killed {
+        return Err(EINTR);
+    }
+    Ok(())
+}

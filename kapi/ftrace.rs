@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ftrace_ops`, and ftrace's matching of function names.
+
+use super::bindings;
+use core::{mem::MaybeUninit, ptr};
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+/// A traced function that is being entered.
+///
+/// # Invariants
+///
+/// It describes the call that is running this callback, and `registers` is ftrace's for it.
+pub(crate) struct Entry {
+    site: usize,
+    registers: *mut bindings::ftrace_regs,
+}
+
+impl Entry {
+    /// The address of the patched instruction.
+    pub(crate) fn site(&self) -> usize {
+        self.site
+    }
+
+    /// The stack pointer at the function's first instruction.
+    pub(crate) fn stack_pointer(&self) -> usize {
+        // SAFETY: With `CONFIG_DYNAMIC_FTRACE_WITH_ARGS`, every callback gets these registers.
+        unsafe { bindings::rst_ftrace_stack_pointer(self.registers) }
+    }
+}
+
+/// What ftrace calls, in any context, and again from within whatever it calls itself.
+pub(crate) trait Callback: Send + Sync + 'static {
+    fn called(&self, entry: &Entry);
+}
+
+/// An `ftrace_ops` at a fixed address, whose filter is freed with it.
+struct RawOps(KBox<Opaque<bindings::ftrace_ops>>);
+
+impl RawOps {
+    fn new() -> Result<Self> {
+        // SAFETY: ftrace expects a new `ftrace_ops` to be zeroed.
+        let ops = unsafe { MaybeUninit::zeroed().assume_init() };
+        Ok(Self(KBox::new(Opaque::new(ops), GFP_KERNEL)?))
+    }
+
+    fn get(&self) -> *mut bindings::ftrace_ops {
+        self.0.get()
+    }
+}
+
+impl Drop for RawOps {
+    fn drop(&mut self) {
+        // SAFETY: The ops is valid, and its owner has unregistered it.
+        unsafe { bindings::ftrace_free_filter(self.get()) };
+    }
+}
+
+/// A callback that can be turned on and off, and is off once dropped.
+///
+/// # Invariants
+///
+/// `raw.private` points to `*callback`. `registered` says whether ftrace has `raw`.
+pub(crate) struct Ops<T: Callback> {
+    raw: RawOps,
+    callback: KBox<T>,
+    registered: bool,
+}
+
+// SAFETY: ftrace does its own locking, so any thread may use the ops.
+unsafe impl<T: Callback> Send for Ops<T> {}
+// SAFETY: A shared reference gives access only to `T`, which is `Sync`.
+unsafe impl<T: Callback> Sync for Ops<T> {}
+
+impl<T: Callback> Ops<T> {
+    /// Starts off, with every function selected.
+    pub(crate) fn new(callback: T) -> Result<Self> {
+        let raw = RawOps::new()?;
+        let callback = KBox::new(callback, GFP_KERNEL)?;
+        // SAFETY: The ops is valid, and nothing else uses it yet.
+        unsafe {
+            (*raw.get()).func = Some(Self::call);
+            (*raw.get()).private = ptr::from_ref::<T>(&callback).cast_mut().cast();
+        }
+        // INVARIANT: `private` was set above.
+        Ok(Self {
+            raw,
+            callback,
+            registered: false,
+        })
+    }
+
+    /// The callback stays at this address until the ops has been dropped.
+    pub(crate) fn callback(&self) -> &T {
+        &self.callback
+    }
+
+    /// Has functions that no other ops traces call `address` instead of ftrace.
+    ///
+    /// # Safety
+    ///
+    /// The ops is off, and `address` is code that follows this architecture's convention for a
+    /// patched call site and may run whenever the ops is on.
+    pub(crate) unsafe fn set_trampoline(&mut self, address: usize) {
+        // SAFETY: The ops is valid, and ftrace does not use it while it is off.
+        unsafe { (*self.raw.get()).trampoline = address };
+    }
+
+    /// Selects call sites in one step. None at all selects every function.
+    pub(crate) fn select(&mut self, sites: &[usize]) -> Result {
+        let count = u32::try_from(sites.len()).map_err(|_| E2BIG)?;
+        // SAFETY: The ops is valid. ftrace only reads the `count` addresses, and checks each.
+        to_result(unsafe {
+            bindings::ftrace_set_filter_ips(self.raw.get(), sites.as_ptr().cast_mut(), count, 0, 1)
+        })
+    }
+
+    /// Once this has turned the ops off, no CPU is in the callback or the trampoline.
+    pub(crate) fn set_registered(&mut self, wanted: bool) -> Result {
+        if wanted != self.registered {
+            // SAFETY: The ops is valid, in the opposite state, and outlives its registration.
+            to_result(unsafe {
+                if wanted {
+                    bindings::register_ftrace_function(self.raw.get())
+                } else {
+                    bindings::unregister_ftrace_function(self.raw.get())
+                }
+            })?;
+            // INVARIANT: The call succeeded.
+            self.registered = wanted;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// Only ftrace may call this, for the ops made in [`Self::new`].
+    unsafe extern "C" fn call(
+        site: usize,
+        _parent: usize,
+        ops: *mut bindings::ftrace_ops,
+        registers: *mut bindings::ftrace_regs,
+    ) {
+        // SAFETY: By the invariant `private` is a `T`, which outlives the registration.
+        let callback = unsafe { &*(*ops).private.cast::<T>() };
+        // INVARIANT: These are the arguments of the running callback.
+        callback.called(&Entry { site, registers });
+    }
+}
+
+impl<T: Callback> Drop for Ops<T> {
+    fn drop(&mut self) {
+        // This fails only once ftrace has shut itself down after a bug, leaving the kernel's text
+        // as it was. Calls still arrive then, so nothing may be freed and the unload must not end.
+        if self.set_registered(false).is_err() {
+            pr_crit!("ftrace is dead and cannot let go of this module; reboot\n");
+            loop {
+                // SAFETY: This is process context.
+                unsafe { bindings::rst_sleep_idle() };
+            }
+        }
+    }
+}
+
+/// The call sites of the functions that match a glob, in no order.
+///
+/// Fails with `EINVAL` if there are none.
+pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
+    let len = i32::try_from(pattern.len()).map_err(|_| EINVAL)?;
+    let mut text = c_string(pattern)?;
+    let scratch = RawOps::new()?;
+    // SAFETY: The ops is valid, and `text` is a C string of `len` bytes that ftrace may change.
+    to_result(unsafe { bindings::ftrace_set_filter(scratch.get(), text.as_mut_ptr(), len, 1) })?;
+
+    // SAFETY: The call above initialised the ops, and nothing else knows of it.
+    let count = unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), ptr::null_mut(), 0) };
+    let mut sites = KVVec::from_elem(0, count, GFP_KERNEL)?;
+    // SAFETY: As above, and `sites` has room for `count` addresses.
+    unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), sites.as_mut_ptr(), count) };
+    if sites.is_empty() {
+        return Err(EINVAL);
+    }
+    Ok(sites)
+}
+
+/// A shell-style pattern, as ftrace's filters take them.
+pub(crate) struct Glob(KVec<u8>);
+
+impl Glob {
+    pub(crate) fn new(pattern: &[u8]) -> Result<Self> {
+        c_string(pattern).map(Self)
+    }
+
+    pub(crate) fn matches(&self, text: &[u8]) -> Result<bool> {
+        let text = c_string(text)?;
+        // SAFETY: Both are C strings.
+        Ok(unsafe { bindings::glob_match(self.0.as_ptr(), text.as_ptr()) })
+    }
+}
+
+fn c_string(text: &[u8]) -> Result<KVec<u8>> {
+    if text.contains(&0) {
+        return Err(EINVAL);
+    }
+    let mut copy = KVec::with_capacity(text.len() + 1, GFP_KERNEL)?;
+    copy.extend_from_slice(text, GFP_KERNEL)?;
+    copy.push(0, GFP_KERNEL)?;
+    Ok(copy)
+}

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/irq_work.h>
+#include <linux/workqueue.h>
+
+struct rst_deferred {
+	struct irq_work irq_work;
+	struct delayed_work delayed;
+};
+
+void rst_deferred_init(struct rst_deferred *deferred,
+		       void (*soon)(struct irq_work *), work_func_t later)
+{
+	init_irq_work(&deferred->irq_work, soon);
+	INIT_DELAYED_WORK(&deferred->delayed, later);
+}
+
+bool rst_deferred_raise(struct rst_deferred *deferred)
+{
+	/* An offline CPU would never run it, and irq_work_sync() would hang. */
+	if (!cpu_online(raw_smp_processor_id()))
+		return false;
+
+	irq_work_queue(&deferred->irq_work);
+	return true;
+}
+
+void rst_deferred_schedule(struct rst_deferred *deferred, unsigned int ms)
+{
+	schedule_delayed_work(&deferred->delayed, msecs_to_jiffies(ms));
+}
+
+void rst_deferred_finish(struct rst_deferred *deferred)
+{
+	irq_work_sync(&deferred->irq_work);
+	flush_delayed_work(&deferred->delayed);
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/kdebug.h>
+#include <linux/module.h>
+#include <linux/panic_notifier.h>
+
+struct rst_range {
+	unsigned long start;
+	unsigned long end;
+};
+
+/* The text that is freed after a module notification, if any. */
+struct rst_range rst_module_text_going(unsigned long state, void *module, bool init)
+{
+	struct rst_range range = {};
+
+#ifdef CONFIG_MODULES
+	struct module *mod = module;
+	struct module_memory *mem = &mod->mem[init ? MOD_INIT_TEXT : MOD_TEXT];
+
+	if (mem->base && (state == MODULE_STATE_GOING || (init && state == MODULE_STATE_LIVE))) {
+		range.start = (unsigned long)mem->base;
+		range.end = range.start + mem->size;
+	}
+#endif
+	return range;
+}
+
+int rst_register_module_notifier(struct notifier_block *block)
+{
+	return register_module_notifier(block);
+}
+
+int rst_unregister_module_notifier(struct notifier_block *block)
+{
+	return unregister_module_notifier(block);
+}
+
+/* The message is all that tells an overflow into a guard page from another oops. */
+bool rst_die_is_stack_overflow(unsigned long event, void *data)
+{
+	struct die_args *args = data;
+
+	return event == DIE_OOPS && args->str && strstr(args->str, "stack");
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tables in the kernel log.
+
+use super::bindings;
+use core::fmt;
+
+/// Sends each line written to it to the log, without the module's prefix and without allocating.
+///
+/// A line that is too long continues in the next message.
+pub(crate) struct Log {
+    emergency: bool,
+    line: [u8; 256],
+    len: usize,
+}
+
+impl Log {
+    pub(crate) fn warning() -> Self {
+        Self {
+            emergency: false,
+            line: [0; 256],
+            len: 0,
+        }
+    }
+
+    pub(crate) fn emergency() -> Self {
+        Self {
+            emergency: true,
+            ..Self::warning()
+        }
+    }
+
+    fn flush(&mut self) {
+        // SAFETY: `write_str` keeps `len` within `line`.
+        unsafe { bindings::rst_log_line(self.emergency, self.line.as_ptr(), self.len as i32) };
+        self.len = 0;
+    }
+}
+
+impl fmt::Write for Log {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for byte in text.bytes() {
+            if byte == b'\n' || self.len == self.line.len() {
+                self.flush();
+            }
+            if let Some(next) = self.line.get_mut(self.len).filter(|_| byte != b'\n') {
+                *next = byte;
+                self.len += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `BUG()`, which does not return.
+pub(crate) fn bug() {
+    // SAFETY: Allowed in any context.
+    unsafe { bindings::rst_bug() };
+}
+
+/// Logs one line with the module's prefix. Unlike `pr_warn!`, it takes any `core::fmt::Display`.
+pub(crate) fn error(message: fmt::Arguments<'_>) {
+    // Writing to the log cannot fail.
+    let _ = fmt::write(&mut Log::warning(), format_args!("rust_stack_tracer: {message}\n"));
+}

@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# The emulated machine.
+
+# Sets QEMU to the command that starts the emulator.
+ensure_qemu() {
+	local program=qemu-system-x86_64 package=qemu-system-x86
+	[[ $KERNEL_ARCH == x86_64 ]] || program=qemu-system-aarch64 package=qemu-system-arm
+	if command -v "$program" >/dev/null || ! has_apt; then
+		need "$program:$package"
+		QEMU=("$program")
+		return
+	fi
+	# Installing it can remove a newer qemu-utils.
+	private_package "$package" "$package"
+	local prefix=$TOOLS/$package/usr
+	QEMU=(env "LD_LIBRARY_PATH=$(private_libraries "$package")"
+		"QEMU_MODULE_DIR=$prefix/lib/$(uname -m)-linux-gnu/qemu"
+		"$prefix/bin/$program" -L "$prefix/share/qemu" -L "$prefix/share/seabios")
+}
+
+# machine_arguments CPUS MEMORY ICOUNT: sets MACHINE and the kernel's BOOT_ARGUMENTS.
+machine_arguments() {
+	# Emulating CPUs in parallel crashes guests that patch their text, so it must be asked for.
+	local threads=single
+	[[ -z ${QEMU_PARALLEL:-} ]] || threads=multi
+	MACHINE=(-accel "tcg,thread=$threads" -smp "$1,sockets=$1" -m "$2" -kernel "$IMAGE"
+		-nodefaults -no-user-config -no-reboot -display none -nic none)
+	BOOT_ARGUMENTS="loglevel=5 oops=panic panic=-1 printk.devkmsg=on"
+	case $KERNEL_ARCH in
+	x86_64)
+		MACHINE+=(-M "microvm,acpi=off,rtc=on" -cpu "${QEMU_CPU:-qemu64}")
+		BOOT_ARGUMENTS+=" console=ttyS0 reboot=t no_timer_check tsc=reliable"
+		# Calibration is slow when instructions are counted, and fails on a busy host.
+		BOOT_ARGUMENTS+=" tsc_early_khz=$(guest_tsc_khz "$3")"
+		;;
+	arm64)
+		MACHINE+=(-M "virt,gic-version=3" -cpu "${QEMU_CPU:-cortex-a57}")
+		BOOT_ARGUMENTS+=" console=ttyAMA0"
+		;;
+	esac
+	[[ $3 == no ]] || MACHINE+=(-icount "shift=0,sleep=off")
+}
+
+# The guest's TSC counts instructions under --icount, and is the host's otherwise.
+guest_tsc_khz() {
+	[[ $1 == no ]] || { echo 1000000 && return; }
+	[[ $(uname -m) == x86_64 ]] || { echo 1000000 && return; }
+	# On x86, BogoMIPS is twice the TSC's rate in MHz.
+	awk '$1 == "bogomips" { printf "%d\n", $3 * 500; exit }' /proc/cpuinfo
+}
+
+# add_channel NAME: the guest's port NAME fills the file $WORK/NAME.
+add_channel() {
+	: >"$WORK/$1"
+	MACHINE+=(-chardev "file,id=$1,path=${WORK//,/,,}/$1,append=on"
+		-device "virtserialport,chardev=$1,name=$1")
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A call chain with the depth of each frame, and its text.
+
+use core::fmt;
+
+/// The most rows that a chain has.
+pub(crate) const MAX_ROWS: usize = 500;
+
+/// Stands in for the address of a row that covers frames which could not be told apart.
+const UNKNOWN: usize = 0;
+
+/// A place in the kernel's text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Location {
+    pub(crate) address: usize,
+    /// Whether the code was interrupted at `address`, rather than returning to it.
+    pub(crate) interrupted: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row {
+    pub(crate) location: Option<Location>,
+    pub(crate) depth: u32,
+    pub(crate) size: u32,
+}
+
+/// Rows, innermost first. Their sizes add up to the first one's depth.
+#[cfg_attr(CONFIG_RUST, derive(kernel::prelude::Zeroable))]
+pub(crate) struct Chain {
+    len: usize,
+    epoch: usize,
+    stack_dump_trace: [usize; MAX_ROWS],
+    stack_trace_index: [u32; MAX_ROWS],
+    interrupted: [bool; MAX_ROWS],
+}
+
+impl Chain {
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Which modules the addresses belong to; see `crate::symbols`.
+    pub(crate) fn epoch(&self) -> usize {
+        self.epoch
+    }
+
+    pub(crate) fn set_epoch(&mut self, epoch: usize) {
+        self.epoch = epoch;
+    }
+
+    /// The depth of the innermost row, or 0 if there is none.
+    pub(crate) fn depth(&self) -> u32 {
+        self.depth_of(0)
+    }
+
+    pub(crate) fn outermost_depth(&self) -> u32 {
+        self.depth_of(self.len.wrapping_sub(1))
+    }
+
+    fn depth_of(&self, row: usize) -> u32 {
+        match self.stack_trace_index.get(row) {
+            Some(&depth) if row < self.len => depth,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn row(&self, row: usize) -> Option<Row> {
+        if row >= self.len {
+            return None;
+        }
+        let location = Location {
+            address: *self.stack_dump_trace.get(row)?,
+            interrupted: *self.interrupted.get(row)?,
+        };
+        let depth = self.depth_of(row);
+        Some(Row {
+            location: (location.address != UNKNOWN).then_some(location),
+            depth,
+            size: depth.saturating_sub(self.depth_of(row.wrapping_add(1))),
+        })
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row> + '_ {
+        (0..self.len).filter_map(|row| self.row(row))
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Adds a row further out. Returns `false` if the chain is full.
+    pub(crate) fn push(&mut self, location: Option<Location>, depth: u32) -> bool {
+        let (Some(address), Some(index), Some(interrupted)) = (
+            self.stack_dump_trace.get_mut(self.len),
+            self.stack_trace_index.get_mut(self.len),
+            self.interrupted.get_mut(self.len),
+        ) else {
+            return false;
+        };
+        *address = location.map_or(UNKNOWN, |location| location.address);
+        *interrupted = location.is_some_and(|location| location.interrupted);
+        *index = depth;
+        self.len = self.len.wrapping_add(1);
+        true
+    }
+
+    /// Takes the name from the outermost row, whose size would include other functions' frames.
+    pub(crate) fn disown_outermost(&mut self) {
+        if let Some(address) = self.stack_dump_trace.get_mut(self.len.wrapping_sub(1)) {
+            *address = UNKNOWN;
+        }
+    }
+
+    /// Copies only the rows in use, and nothing through the stack.
+    pub(crate) fn copy_from(&mut self, other: &Self) {
+        self.clear();
+        self.epoch = other.epoch;
+        for row in other.rows() {
+            self.push(row.location, row.depth);
+        }
+    }
+}
+
+/// Writes the two lines that head a table, as the C tracer does.
+pub(crate) fn write_heading(out: &mut dyn fmt::Write, chain: &Chain) -> fmt::Result {
+    let entries = chain.len();
+    writeln!(out, "        Depth    Size   Location    ({entries} entries)")?;
+    writeln!(out, "        -----    ----   --------")
+}
+
+/// Writes the rows of a table as the C tracer does. `name` writes a location.
+pub(crate) fn write_rows(
+    out: &mut dyn fmt::Write,
+    chain: &Chain,
+    mut name: impl FnMut(&mut dyn fmt::Write, Location) -> fmt::Result,
+) -> fmt::Result {
+    for (number, row) in chain.rows().enumerate() {
+        write!(out, "{number:3}) {:8}   {:5}   ", row.depth, row.size)?;
+        match row.location {
+            Some(location) => name(out, location)?,
+            None => out.write_str("[unknown]")?,
+        }
+        out.write_char('\n')?;
+    }
+    Ok(())
+}

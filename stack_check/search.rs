@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The search for each return address on the stack.
+//!
+//! Scanning the whole stack for an address is fooled by stale copies of it and by recursion, and
+//! finds nothing where function_graph or a kretprobe has redirected a return. So each address is
+//! looked for only where the unwinder says that its frame keeps it. Where that leaves a doubt,
+//! the bytes go to a row without a name: no function is charged with another's frame.
+
+use super::chain::{Chain, Location};
+use crate::arch::layout::{Frame, Layout, Step, WORD};
+
+/// How much of a chain has names.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) enum Outcome {
+    Whole,
+    /// The unwinder failed, or an address could not be placed.
+    Gaps,
+    /// There were more frames than rows.
+    Truncated,
+}
+
+/// Fills `chain` with `traced` and its callers. `word` reads the stack at a depth.
+///
+/// The chain is never left empty.
+pub(crate) fn search(
+    chain: &mut Chain,
+    layout: Layout,
+    traced: Frame,
+    mut callers: impl FnMut() -> Step,
+    word: impl Fn(usize) -> usize,
+) -> Outcome {
+    chain.clear();
+    let mut rows = Rows {
+        chain,
+        layout,
+        outcome: Outcome::Whole,
+    };
+    let mut inner = location(&traced);
+    let mut limit = traced.deepest;
+    if layout == Layout::ReturnAboveLocals {
+        rows.add(inner, Some(limit));
+    }
+
+    // Each frame has a slot of its own, which bounds the loop whatever the unwinder does.
+    for _ in 0..=traced.deepest / WORD {
+        let frame = match callers() {
+            Step::Frame(frame) => frame,
+            Step::End => return rows.finish(&traced),
+            Step::Lost => break,
+        };
+        let depth = find_slot(&frame, limit, &word);
+        limit = depth.unwrap_or(limit);
+        match layout {
+            Layout::ReturnAboveLocals => rows.add(location(&frame), depth),
+            // This address lies at the bottom of its callee's frame. So the indexes shift by one
+            // row, and the last row, which has none left, goes.
+            Layout::LinkBelowLocals => rows.add(inner, depth),
+        }
+        inner = location(&frame);
+        if rows.outcome == Outcome::Truncated {
+            return rows.outcome;
+        }
+    }
+    rows.add(inner, None);
+    rows.finish(&traced)
+}
+
+fn location(frame: &Frame) -> Location {
+    Location {
+        address: frame.address,
+        interrupted: frame.interrupted,
+    }
+}
+
+/// The depth of the slot of `frame`, which must lie above `limit`.
+fn find_slot(frame: &Frame, limit: usize, word: &impl Fn(usize) -> usize) -> Option<usize> {
+    // A known slot is not read, because its return may have been redirected.
+    if frame.deepest == frame.shallowest {
+        return (WORD..limit).contains(&frame.deepest).then_some(frame.deepest);
+    }
+    let deepest = frame.deepest.min(limit.saturating_sub(WORD));
+    let mut matches = (frame.shallowest.max(WORD) / WORD..=deepest / WORD)
+        .rev()
+        .map(|slot| slot.wrapping_mul(WORD))
+        .filter(|&depth| word(depth) == frame.address);
+    let innermost = matches.next()?;
+    matches.next().is_none().then_some(innermost)
+}
+
+struct Rows<'a> {
+    chain: &'a mut Chain,
+    layout: Layout,
+    outcome: Outcome,
+}
+
+impl Rows<'_> {
+    /// Adds a function, or notes that the bottom of its frame is not known.
+    fn add(&mut self, location: Location, depth: Option<usize>) {
+        let Some(depth) = depth else {
+            self.outcome = Outcome::Gaps;
+            return self.close_without_name();
+        };
+        if !self.chain.push(Some(location), depth as u32) {
+            self.outcome = Outcome::Truncated;
+            self.chain.disown_outermost();
+        }
+    }
+
+    /// The outermost row has no upper bound, unless it is the traced function's.
+    fn close_without_name(&mut self) {
+        match self.chain.len() {
+            0 => {}
+            1 => {
+                let entry = self.layout.size_at_entry() as u32;
+                let rest = self.chain.outermost_depth().saturating_sub(entry);
+                self.chain.push(None, rest);
+            }
+            _ => self.chain.disown_outermost(),
+        }
+    }
+
+    /// The shift leaves nothing of a chain of one frame, so that frame is kept as it is.
+    fn finish(mut self, traced: &Frame) -> Outcome {
+        if self.chain.len() == 0 {
+            self.add(location(traced), Some(traced.deepest));
+            if self.outcome != Outcome::Whole {
+                self.close_without_name();
+            }
+        }
+        self.outcome
+    }
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Recognises a chain that has been unwound before, without unwinding it.
+//!
+//! A chain is known by the traced function, the depth and three *witnesses*: return addresses
+//! spread along it. An entry says where the witnesses lie and holds a hash of all five, so the
+//! test reads three words of the stack. Readers take no lock: an entry that is being replaced
+//! merely fails the test. Writers exclude one another.
+
+use super::chain::Chain;
+use crate::arch::layout::WORD;
+use core::{
+    ops::Deref,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+const BUCKETS: usize = 1 << 12;
+const WAYS: usize = 4;
+
+/// An entry is two words: a tag with the witnesses' depths in 16 bits each, and the hash.
+pub(crate) const WORDS: usize = BUCKETS * WAYS * 2;
+
+pub(crate) struct Seen<S> {
+    words: S,
+    /// Part of every key, so that changing it forgets everything at once.
+    salt: AtomicU64,
+    /// Takes turns at the ways of a full bucket.
+    victim: AtomicU64,
+}
+
+impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
+    /// `words` are all zero.
+    pub(crate) fn new(words: S) -> Self {
+        Self {
+            words,
+            salt: AtomicU64::new(0),
+            victim: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    fn key(&self, address: usize, depth: usize) -> u64 {
+        let call = address as u64 ^ (depth as u64) << 32;
+        (call ^ self.salt.load(Relaxed)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    }
+
+    #[inline]
+    fn entry(&self, key: u64, way: usize) -> Option<(&AtomicU64, &AtomicU64)> {
+        let bucket = (key >> (64 - BUCKETS.ilog2())) as usize;
+        let first = bucket.wrapping_mul(WAYS).wrapping_add(way).wrapping_mul(2);
+        Some((self.words.get(first)?, self.words.get(first | 1)?))
+    }
+
+    /// Whether the running chain has been inserted. `word` reads its stack at any depth.
+    #[inline]
+    pub(crate) fn contains(&self, address: usize, depth: usize, word: impl Fn(usize) -> usize) -> bool {
+        let key = self.key(address, depth);
+        (0..WAYS)
+            .filter_map(|way| self.entry(key, way))
+            .any(|(places, hash)| {
+                let places = places.load(Relaxed);
+                places as u16 == tag(key) && hash.load(Relaxed) == digest(key, places, &word)
+            })
+    }
+
+    /// Remembers the running chain, which has just been unwound into `chain`.
+    pub(crate) fn insert(
+        &self,
+        address: usize,
+        depth: usize,
+        chain: &Chain,
+        word: impl Fn(usize) -> usize,
+    ) {
+        // A quarter, a half and three quarters of the way out.
+        let witness = |quarters: usize| {
+            let row = chain.len().wrapping_mul(quarters) / 4;
+            let depth = chain.row(row).map_or(0, |row| row.depth as usize);
+            u64::from((depth / WORD) as u16)
+        };
+        let key = self.key(address, depth);
+        let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;
+
+        let is_free = |&way: &usize| self.entry(key, way).is_some_and(|(at, _)| at.load(Relaxed) == 0);
+        let way = (0..WAYS)
+            .find(is_free)
+            .unwrap_or_else(|| self.victim.fetch_add(1, Relaxed) as usize % WAYS);
+        if let Some(entry) = self.entry(key, way) {
+            entry.0.store(places, Relaxed);
+            entry.1.store(digest(key, places, &word), Relaxed);
+        }
+    }
+
+    /// Forgets every chain, in constant time.
+    pub(crate) fn forget(&self) {
+        self.salt.fetch_add(1 << 52 | 1, Relaxed);
+    }
+
+    /// Forgets every chain, and frees the entries.
+    pub(crate) fn clear(&self) {
+        for word in self.words.iter() {
+            word.store(0, Relaxed);
+        }
+    }
+}
+
+/// Bits of the key that do not choose the bucket.
+#[inline]
+fn tag(key: u64) -> u16 {
+    (key >> 32) as u16
+}
+
+#[inline]
+fn digest(key: u64, places: u64, word: &impl Fn(usize) -> usize) -> u64 {
+    [16, 32, 48].iter().fold(key, |hash, shift| {
+        let depth = usize::from((places >> shift) as u16).wrapping_mul(WORD);
+        hash.rotate_left(21) ^ word(depth) as u64
+    })
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tables in the kernel log: warnings of a deep stack, and the last words of a dying kernel.
+
+use super::{
+    chain::{write_heading, write_rows, Chain},
+    report::{stored, write_table},
+    Kind, Tracer,
+};
+use crate::kapi::{alloc::zeroed, context::now_ns, deferred::Job, log::Log, notifier::CrashListener};
+use core::{
+    fmt::{self, Write},
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// A chain sets one maximum after another on its way down. This lets it reach the bottom.
+const SETTLE_MS: u64 = 50;
+
+/// The least time between two warnings.
+const INTERVAL_MS: u64 = 2000;
+
+pub(super) struct Warning {
+    tracer: Arc<Tracer>,
+    quiet_until_ms: AtomicU64,
+}
+
+fn now_ms() -> u64 {
+    now_ns() / 1_000_000
+}
+
+impl Warning {
+    pub(super) fn new(tracer: Arc<Tracer>) -> Self {
+        Self {
+            tracer,
+            quiet_until_ms: AtomicU64::new(0),
+        }
+    }
+
+    fn print(&self, kind: Kind) -> Result {
+        let names = self.tracer.symbols.names();
+        let mut chain = zeroed::<Chain>()?;
+        self.tracer.with_records(|records| {
+            let waiting = &mut kind.of_mut(&mut records.deepest).to_warn_of;
+            chain.copy_from(waiting);
+            waiting.clear();
+        })?;
+        if chain.len() != 0 {
+            let (name, depth) = (kind.name(), chain.depth());
+            let mut log = Log::warning();
+            // Writing to the log cannot fail.
+            let _ = writeln!(log, "rust_stack_tracer: {name} stack reached {depth} bytes, above stack_warn_size")
+                .and_then(|()| write_table(&mut log, &chain, &names));
+        }
+        Ok(())
+    }
+}
+
+impl Job for Warning {
+    fn soon(&self) -> u32 {
+        self.tracer.warnings.signal();
+        let quiet = self.quiet_until_ms.load(Relaxed).saturating_sub(now_ms());
+        quiet.max(SETTLE_MS) as u32
+    }
+
+    fn later(&self) {
+        self.quiet_until_ms.store(now_ms() + INTERVAL_MS, Relaxed);
+        for kind in Kind::ALL {
+            if self.print(kind).is_err() {
+                pr_warn!("no memory to print the table of a deep stack; read stack_trace\n");
+            }
+        }
+    }
+}
+
+impl Tracer {
+    fn dump(&self, log: &mut Log, title: fmt::Arguments<'_>, chain: &Chain) -> fmt::Result {
+        if chain.len() == 0 {
+            return Ok(());
+        }
+        writeln!(log, "rust_stack_tracer: {title}")?;
+        write_heading(log, chain)?;
+        write_rows(log, chain, |out, location| {
+            self.symbols.write_in_crash(out, stored(chain, location))
+        })
+    }
+
+    fn dump_all(&self, log: &mut Log) -> fmt::Result {
+        // Holding the guard keeps the hook from waiting for this lock in each function of printk.
+        self.scratch.enter_in_crash(|| {
+            let Some(records) = self.records.lock_in_crash() else {
+                return writeln!(log, "rust_stack_tracer: the tables are being changed");
+            };
+            for place in records.runners_up.places() {
+                let title = format_args!("runner-up in pid {}", place.origin().pid);
+                self.dump(log, title, place.chain())?;
+            }
+            // The deepest come last, where they stay on a screen.
+            for kind in [Kind::Irq, Kind::Task] {
+                let (deepest, name) = (kind.of(&records.deepest), kind.name());
+                let title = format_args!("deepest {name} stack that could be unwound");
+                self.dump(log, title, &deepest.last_unwound)?;
+                self.dump(log, format_args!("deepest {name} stack"), &deepest.chain)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+impl CrashListener for Tracer {
+    fn crashing(&self) {
+        // An overflow is an oops first and then a panic.
+        if !self.crashed.swap(true, Relaxed) {
+            // Writing to the log cannot fail.
+            let _ = self.dump_all(&mut Log::emergency());
+        }
+    }
+}

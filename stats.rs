@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counters of whatever was skipped, evicted or truncated.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Can be counted in any context.
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    #[inline]
+    pub(crate) fn count(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+}
+
+/// Declares the counters. Their names are the keys of the `stats` file.
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Default)]
+        pub(crate) struct Stats {
+            $($(#[$doc])* pub(crate) $name: Counter,)*
+        }
+
+        impl Stats {
+            pub(crate) fn all(&self) -> impl Iterator<Item = (&'static str, &Counter)> {
+                [$((stringify!($name), &self.$name),)*].into_iter()
+            }
+        }
+    };
+}
+
+counters! {
+    /// Calls in an NMI or a similar exception that might have been recorded.
+    skipped_nmi,
+    /// Calls that would have been recorded, had RCU been watching.
+    skipped_rcu_idle,
+    /// Calls on a stack that is neither the running task's nor the interrupt stack.
+    skipped_other_stack,
+    /// Calls dropped because the holder of the tables' lock did not let go.
+    skipped_lock_busy,
+    /// Calls too close to the end of the stack to unwind. Their depth is still recorded.
+    unwind_no_room,
+    /// Chains in which the unwinder lost its way.
+    unwind_failed,
+    /// Chains of more rows than a table has.
+    chains_truncated,
+    /// Chains that deeper ones pushed out of `stack_trace_top`.
+    top_evicted,
+    /// Calls of functions for which `stack_functions` has no room.
+    functions_dropped,
+    /// Names that could not be kept when their module went.
+    names_dropped,
+    /// Maxima above `stack_warn_size` that another replaced before they were printed.
+    warnings_merged,
+    /// Maxima above `stack_warn_size` on an offline CPU, which cannot ask for the printing.
+    warnings_delayed,
+}

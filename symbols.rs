@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Names for addresses that were stored some time ago.
+//!
+//! By the time a table is read, a module may have gone and another taken its addresses. So tables
+//! note the epoch with their addresses. A stale address gets the name that was kept for it when its
+//! module went, or else none.
+
+mod gone;
+
+use crate::kapi::{kallsyms::{NameBuffer, Style}, sort::sort};
+use core::{fmt, ops::Range};
+use gone::GoneLog;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{
+        lock::{mutex::MutexBackend, Guard},
+        Arc, Mutex,
+    },
+};
+
+/// An address as a table holds it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stored {
+    pub(crate) address: usize,
+    pub(crate) epoch: usize,
+    pub(crate) style: Style,
+}
+
+struct Kept {
+    stored: Stored,
+    name: KVec<u8>,
+}
+
+#[pin_data]
+pub(crate) struct Symbols {
+    gone: KBox<GoneLog>,
+    /// Sorted. While this is locked, no text goes.
+    #[pin]
+    kept: Mutex<KVVec<Kept>>,
+}
+
+impl Symbols {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let gone = KBox::new(GoneLog::new(), GFP_KERNEL)?;
+        Arc::pin_init(
+            pin_init!(Self { gone, kept <- new_mutex!(KVVec::new()) }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// To be stored with the addresses of code that is running. Safe in any context.
+    pub(crate) fn epoch(&self) -> usize {
+        self.gone.epoch()
+    }
+
+    /// Sleeps, and holds off the unloading of modules until it is dropped.
+    pub(crate) fn names(&self) -> Names<'_> {
+        Names {
+            gone: &self.gone,
+            kept: self.kept.lock(),
+        }
+    }
+
+    /// [`Names::write`] for a dying kernel, without the lock or the kept names.
+    pub(crate) fn write_in_crash(&self, out: &mut dyn fmt::Write, stored: Stored) -> fmt::Result {
+        write_if_fresh(out, &self.gone, stored)
+    }
+}
+
+pub(crate) struct Names<'a> {
+    gone: &'a GoneLog,
+    kept: Guard<'a, KVVec<Kept>, MutexBackend>,
+}
+
+impl Names<'_> {
+    pub(crate) fn epoch(&self) -> usize {
+        self.gone.epoch()
+    }
+
+    /// Whether the text at `address` has gone since `epoch`.
+    pub(crate) fn is_stale(&self, address: usize, epoch: usize) -> bool {
+        self.gone.is_stale(address, epoch)
+    }
+
+    fn kept(&self, stored: Stored) -> Option<&[u8]> {
+        let index = self.kept.binary_search_by_key(&stored, |kept| kept.stored);
+        Some(&self.kept[index.ok()?].name)
+    }
+
+    /// Writes the name that the address had when it was stored, or else the address.
+    pub(crate) fn write(&self, out: &mut dyn fmt::Write, stored: Stored) -> fmt::Result {
+        match self.kept(stored) {
+            Some(name) => write!(out, "{}", Escaped(name)),
+            None => write_if_fresh(out, self.gone, stored),
+        }
+    }
+
+    /// Keeps the names of those of `in_use` that are in `going` or were kept before, and no others.
+    pub(crate) fn keep(&mut self, going: &Range<usize>, in_use: &mut [Stored]) -> Result {
+        sort(in_use);
+        let mut buffer = NameBuffer::new();
+        let mut kept: KVVec<Kept> = KVVec::new();
+        for &stored in &*in_use {
+            let name = match self.kept(stored) {
+                _ if kept.last().is_some_and(|last| last.stored == stored) => continue,
+                Some(name) => name,
+                None if self.is_stale(stored.address, stored.epoch) => continue,
+                None if going.contains(&stored.address) => buffer.name(stored.address, stored.style),
+                None => continue,
+            };
+            let name = copy_of(name)?;
+            kept.push(Kept { stored, name }, GFP_KERNEL)?;
+        }
+        *self.kept = kept;
+        Ok(())
+    }
+
+    /// Makes every address in `going` that has been stored so far stale.
+    pub(crate) fn retire(&mut self, going: Range<usize>) {
+        self.gone.add(going);
+    }
+}
+
+fn write_if_fresh(out: &mut dyn fmt::Write, gone: &GoneLog, stored: Stored) -> fmt::Result {
+    if gone.is_stale(stored.address, stored.epoch) {
+        return write!(out, "{:#x}", stored.address);
+    }
+    let mut buffer = NameBuffer::new();
+    write!(out, "{}", Escaped(buffer.name(stored.address, stored.style)))
+}
+
+pub(crate) fn copy_of(name: &[u8]) -> Result<KVec<u8>> {
+    let mut copy = KVec::new();
+    copy.extend_from_slice(name, GFP_KERNEL)?;
+    Ok(copy)
+}
+
+/// A name up to its first NUL, with `\xNN` for a backslash and for all but printable ASCII.
+///
+/// Any user can name a task, and must not be able to forge a line or steer a terminal.
+pub(crate) struct Escaped<'a>(pub(crate) &'a [u8]);
+
+impl fmt::Display for Escaped<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for &byte in self.0.iter().take_while(|&&byte| byte != 0) {
+            if matches!(byte, b' '..=b'~') && byte != b'\\' {
+                fmt::Write::write_char(out, char::from(byte))?;
+            } else {
+                write!(out, "\\x{byte:02x}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The stack tracer's text files.
+
+#[cfg(not(CONFIG_STACK_TRACER))]
+mod canonical;
+pub(crate) mod filter_file;
+pub(crate) mod plain_file;
+
+use crate::{
+    filter::Filter,
+    kapi::{
+        debugfs::Directory,
+        text::{Text, Value},
+    },
+    stack_check::{control::Control, Kind},
+    stats::Stats,
+    symbols::Symbols,
+};
+use core::ffi::CStr;
+use filter_file::{FilterFile, Filtered};
+use kernel::{prelude::*, sync::Arc};
+use plain_file::{expect_reset, PlainFile, Show, Store};
+
+const FILTER_MODE: u16 = 0o640;
+
+/// The files of the module's directory that the C tracer has no counterpart of in tracefs.
+const OWN_FILES: [(&CStr, Show<Control>, Option<Store<Control>>); 8] = [
+    (
+        c"enabled",
+        |control, out| writeln!(out, "{}", control.enabled()),
+        Some(|control, value| control.set_enabled(value.int().map_err(|_| EINVAL)?)),
+    ),
+    (
+        c"stack_trace_irq",
+        |control, out| show_trace(control, out, Kind::Irq),
+        None,
+    ),
+    (
+        c"stack_floor",
+        |control, out| writeln!(out, "{}", control.tracer.floor()),
+        Some(|control, value| control.tracer.set_floor(threshold(value)?)),
+    ),
+    (
+        c"stack_warn_size",
+        |control, out| writeln!(out, "{}", control.tracer.warn_size()),
+        Some(|control, value| control.tracer.set_warn_size(threshold(value)?)),
+    ),
+    (
+        c"stack_functions",
+        |control, out| control.tracer.show_functions(out),
+        Some(|control, value| expect_reset(value).and_then(|()| control.tracer.reset_functions())),
+    ),
+    (
+        c"stack_trace_top",
+        |control, out| control.tracer.show_runners_up(out),
+        Some(|control, value| expect_reset(value).and_then(|()| control.tracer.reset_runners_up())),
+    ),
+    (
+        c"stack_usage",
+        |control, out| control.tracer.show_usage(out),
+        None,
+    ),
+    (
+        c"stack_histogram",
+        |control, out| control.tracer.show_histogram(out),
+        Some(|control, value| expect_reset(value).map(|()| control.tracer.exited.clear())),
+    ),
+];
+
+fn threshold(value: &Value) -> Result<usize> {
+    value.unsigned().map_err(|_| EINVAL)
+}
+
+fn show_trace(control: &Control, out: &mut Text, kind: Kind) -> Result {
+    control.tracer.show_deepest(out, kind, control.enabled() != 0)
+}
+
+/// The C tracer takes an unsigned number and prints a signed one.
+fn show_max_size(control: &Control, out: &mut Text, kind: Kind) -> Result {
+    writeln!(out, "{}", control.tracer.max_size(kind) as isize)
+}
+
+fn trace_file(control: &Arc<Control>) -> PlainFile<Control> {
+    PlainFile::new(control, |control, out| show_trace(control, out, Kind::Task), None)
+}
+
+fn max_size_file(control: &Arc<Control>) -> PlainFile<Control> {
+    PlainFile::new(
+        control,
+        |control, out| show_max_size(control, out, Kind::Task),
+        Some(|control, value| control.tracer.set_max_size(Kind::Task, value.unsigned()?)),
+    )
+    .woken_by(|control| &control.tracer.warnings)
+}
+
+fn irq_max_size_file(control: &Arc<Control>) -> PlainFile<Control> {
+    PlainFile::new(
+        control,
+        |control, out| show_max_size(control, out, Kind::Irq),
+        Some(|control, value| control.tracer.set_max_size(Kind::Irq, value.unsigned()?)),
+    )
+    .woken_by(|control| &control.tracer.warnings)
+}
+
+fn stats_file(stats: &Arc<Stats>) -> PlainFile<Stats> {
+    PlainFile::new(
+        stats,
+        |stats, out| stats.all().try_for_each(|(name, count)| writeln!(out, "{name} {}", count.get())),
+        Some(|stats, value| expect_reset(value).map(|()| stats.all().for_each(|(_, count)| count.clear()))),
+    )
+}
+
+impl Filtered for Control {
+    const WHEN_UNSET: &'static str = "#### all functions enabled ####\n";
+
+    fn symbols(&self) -> &Symbols {
+        Control::symbols(self)
+    }
+
+    fn filter(&self) -> Result<Filter> {
+        Control::filter(self)
+    }
+
+    fn set_filter(&self, filter: Filter) -> Result {
+        Control::set_filter(self, filter)
+    }
+}
+
+/// The files outside the module's directory.
+pub(crate) struct Files {
+    #[cfg(not(CONFIG_STACK_TRACER))]
+    _canonical: canonical::Canonical,
+}
+
+impl Files {
+    /// Also fills `directory`.
+    pub(crate) fn new(directory: &mut Directory, control: &Arc<Control>, stats: &Arc<Stats>) -> Result<Self> {
+        let mut add = |name, file: PlainFile<Control>| directory.add(name, file.mode(), file);
+        add(c"stack_trace", trace_file(control))?;
+        add(c"stack_max_size", max_size_file(control))?;
+        add(c"stack_max_size_irq", irq_max_size_file(control))?;
+        for (name, show, store) in OWN_FILES {
+            add(name, PlainFile::new(control, show, store))?;
+        }
+        directory.add(c"stack_trace_filter", FILTER_MODE, FilterFile(control.clone()))?;
+        let stats = stats_file(stats);
+        directory.add(c"stats", stats.mode(), stats)?;
+
+        Ok(Self {
+            #[cfg(not(CONFIG_STACK_TRACER))]
+            _canonical: canonical::Canonical::new(control)?,
+        })
+    }
+}
