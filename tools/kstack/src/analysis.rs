@@ -112,7 +112,8 @@ impl<'a> Analyzer<'a> {
         };
         let evidence = match tabled {
             Some(depth) if depth >= depths.deepest => {
-                if rows.evidence == Evidence::Dwarf && depth > depths.deepest {
+                let is_unseen = depths.before.iter().flatten().all(|&seen| seen < depth);
+                if rows.evidence == Evidence::Dwarf && depth > depths.deepest && is_unseen {
                     (depths.deepest, depths.fixed) = (depth, depth);
                 }
                 rows.evidence

@@ -200,6 +200,10 @@ impl FrameBases {
     /// The largest part of `variable` that is ever in the frame.
     fn place(&self, variable: &Entry<'_, '_>) -> gimli::Result<Option<Place>> {
         let size = || types::size(variable).filter(|&size| size <= MAX_SIZE);
+        // Such an array is found through a pointer, which may be anywhere or nowhere.
+        if self.layout.kind == Kind::Unbounded && types::is_variable_length(variable) {
+            return Ok(Some((None, None)));
+        }
         let mut places = Vec::new();
         match variable.die.attr_value(dw::DW_AT_location) {
             None => return Ok(None),
@@ -215,13 +219,7 @@ impl FrameBases {
             }
         }
         let place = places.into_iter().max_by_key(|&(_, size)| size);
-        // An array of variable length is found through a pointer, wherever that is kept.
-        let is_variable_length = || self.layout.kind == Kind::Unbounded && size().is_none();
-        Ok(match place {
-            _ if is_variable_length() => Some((None, None)),
-            Some((_, Some(0))) => None,
-            place => place,
-        })
+        Ok(place.filter(|&(_, size)| size != Some(0)))
     }
 
     /// The part of a variable that `expression` puts in the frame. `is_permanent` says that the

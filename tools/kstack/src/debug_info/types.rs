@@ -10,6 +10,11 @@ use super::entry::Entry;
 const MAX_NESTING: usize = 32;
 const POINTER_SIZE: u64 = 8;
 
+/// The type of `variable`, then the type that it is made from, and so on.
+fn layers<'u, 'a>(variable: &Entry<'u, 'a>) -> impl Iterator<Item = Entry<'u, 'a>> {
+    std::iter::successors(variable.type_entry(), Entry::type_entry).take(MAX_NESTING)
+}
+
 /// The length of each dimension of an array; `None` where it is not a constant.
 fn dimensions(array: &Entry<'_, '_>) -> Vec<Option<u64>> {
     let ranges = array.children().into_iter();
@@ -24,7 +29,7 @@ fn dimensions(array: &Entry<'_, '_>) -> Vec<Option<u64>> {
 /// The size of the type of `variable`, or `None` if it varies or is not given.
 pub fn size(variable: &Entry<'_, '_>) -> Option<u64> {
     let mut count = 1_u64;
-    for entry in std::iter::successors(variable.type_entry(), Entry::type_entry).take(MAX_NESTING) {
+    for entry in layers(variable) {
         if let Some(size) = entry.number(dw::DW_AT_byte_size) {
             return size.checked_mul(count);
         }
@@ -43,13 +48,21 @@ pub fn size(variable: &Entry<'_, '_>) -> Option<u64> {
     None
 }
 
+/// Whether `variable` is an array whose length is computed at run time.
+pub fn is_variable_length(variable: &Entry<'_, '_>) -> bool {
+    let is_array = |entry: Entry<'_, '_>| entry.tag() == dw::DW_TAG_array_type;
+    !variable.die.has_attr(dw::DW_AT_declaration)
+        && size(variable).is_none()
+        && layers(variable).any(is_array)
+}
+
 /// The name of the type of `variable`, such as `const char *[4]`.
 pub fn name(variable: &Entry<'_, '_>) -> String {
     // C writes a type inside out: `declarator` collects what surrounds the absent variable name.
     let mut declarator = String::new();
     let mut qualifiers = String::new();
     let mut base = "void".to_owned();
-    for entry in std::iter::successors(variable.type_entry(), Entry::type_entry).take(MAX_NESTING) {
+    for entry in layers(variable) {
         let keyword = match entry.tag() {
             dw::DW_TAG_structure_type => "struct ",
             dw::DW_TAG_union_type => "union ",

@@ -264,3 +264,85 @@ impl Search<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn graph(size: std::ops::Range<usize>) -> impl Strategy<Value = Vec<Node>> {
+        let node = |count| (0..500_u64, vec((0..count, 0..300_u64), 0..4));
+        size.prop_flat_map(move |count| vec(node(count), count))
+            .prop_map(|nodes| {
+                let edge = |(callee, bytes)| Edge {
+                    callee,
+                    bytes,
+                    call: callee,
+                };
+                let node = |(size, edges): (u64, Vec<_>)| {
+                    Node::new(size, edges.into_iter().map(edge).collect())
+                };
+                nodes.into_iter().map(node).collect()
+            })
+    }
+
+    fn brute_force(nodes: &[Node], node: usize, on_path: u64) -> u64 {
+        let on_path = on_path | 1 << node;
+        let open = nodes[node]
+            .edges
+            .iter()
+            .filter(|edge| on_path & 1 << edge.callee == 0);
+        let totals = open.map(|edge| edge.bytes + brute_force(nodes, edge.callee, on_path));
+        totals.fold(nodes[node].size, u64::max)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 128,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn small_graphs_are_exact(nodes in graph(1..10)) {
+            let chains = Chains::new(&nodes);
+            for node in 0..nodes.len() {
+                prop_assert_eq!(chains.total(node), brute_force(&nodes, node, 0));
+            }
+        }
+
+        #[test]
+        fn paths_in_large_cycles_are_real(nodes in graph(60..120)) {
+            let chains = Chains::new(&nodes);
+            for start in 0..nodes.len() {
+                let (mut total, mut expected, mut seen) = (0, Some(start), vec![false; nodes.len()]);
+                for (node, call) in chains.steps(start) {
+                    prop_assert_eq!(Some(node), expected);
+                    prop_assert!(!std::mem::replace(&mut seen[node], true));
+                    let edge = nodes[node].edges.iter().find(|edge| Some(edge.call) == call);
+                    total += edge.map_or(nodes[node].size, |edge| edge.bytes);
+                    expected = call;
+                }
+                prop_assert_eq!(total, chains.total(start));
+            }
+        }
+    }
+
+    #[test]
+    fn a_long_ring_needs_no_deep_recursion() {
+        let count = 20_000_usize;
+        let next = |node: usize| {
+            vec![Edge {
+                callee: (node + 1) % count,
+                bytes: 8,
+                call: 0,
+            }]
+        };
+        let nodes: Vec<Node> = (0..count).map(|node| Node::new(8, next(node))).collect();
+        assert_eq!(Chains::new(&nodes).total(0), 8 * count as u64);
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack explain`, and the library's source lines.
+
+use kstack::program::Program;
+
+use crate::compilers::rust_object;
+use crate::support::{ARM64, GCC, Scratch, X86, list, number, rows, text};
+
+#[test]
+fn lists_locals_with_type_size_line_and_inlining() {
+    let scratch = Scratch::with(&["locals.c"]);
+    for compiler in [GCC, X86, ARM64] {
+        for options in ["-gdwarf-4", "-gdwarf-5 -fno-omit-frame-pointer"] {
+            scratch.run(&format!("{compiler} -O2 {options} -c locals.c"));
+            scratch.run("ld.lld --unresolved-symbols=ignore-all locals.o -o linked");
+            for binary in ["locals.o", "linked"] {
+                let report = scratch.json(&format!("explain {binary} submit"));
+                let submit = &report["functions"][0];
+                let locals = &submit["locals"];
+                assert_eq!(
+                    rows(locals, &["size", "name", "type", "line"]),
+                    [
+                        "512 table unsigned int[16][8] 9",
+                        "400 request struct request 21",
+                        "32 names const char *[4] 22",
+                    ],
+                    "{compiler} {options} {binary}"
+                );
+                assert!(text(&locals[0]["file"]).ends_with("locals.c"));
+                assert_eq!(
+                    rows(&locals[0]["inlined"], &["function", "line"]),
+                    ["checksum 16", "verify 28"]
+                );
+                assert_eq!(submit["parts"]["locals"], 512 + 400 + 32);
+                let parts = submit["parts"].as_object().unwrap().values();
+                assert_eq!(parts.map(number).sum::<u64>(), number(&submit["size"]));
+            }
+        }
+        let report = scratch.run("kstack explain locals.o variable");
+        assert!(
+            report.contains("unbounded") && report.contains("varies  line"),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn explains_rust() {
+    let scratch = Scratch::with(&[]);
+    rust_object(&scratch, 2000, "", "demo.o");
+    let report = scratch.json("explain demo.o ring::fill");
+    let page = &list(&report["functions"][0]["locals"])[0];
+    assert_eq!((text(&page["name"]), number(&page["size"])), ("page", 2000));
+}
+
+#[test]
+fn says_why_it_cannot() {
+    let scratch = Scratch::with(&["locals.c", "mixed.su"]);
+    scratch.run(&format!("{X86} -O2 -c locals.c"));
+    scratch.refuses(
+        "explain locals.o submit",
+        &["locals.o: ", "CONFIG_DEBUG_INFO"],
+    );
+    scratch.refuses("explain locals.o checksum", &["`checksum`", "inlined"]);
+    scratch.refuses("explain locals.o subm", &["similar names: submit"]);
+    scratch.refuses("explain locals.o other.c:submit", &["no function"]);
+    scratch.refuses("explain mixed.su walk_dir", &["mixed.su: ", "no code"]);
+}
+
+#[test]
+fn a_return_address_has_its_inlined_frames() {
+    let scratch = Scratch::with(&["locals.c"]);
+    scratch.run(&format!("{X86} -O2 -g -c locals.c"));
+    scratch.run("ld.lld -r --build-id=0xc0ffee00 locals.o -o locals.ko");
+    let program = Program::load(&[scratch.path("locals.ko")]).unwrap();
+    let submit = program.definitions("submit")[0].function;
+    assert_eq!(program.binary(submit).build_id(), Some("c0ffee00"));
+
+    let last_call = program.function(submit).calls.last().unwrap();
+    let debug_info = program.binary(submit).debug_info().unwrap();
+    let frames = debug_info
+        .source_frames(last_call.return_address - 1)
+        .unwrap();
+    assert_eq!(
+        rows(
+            &serde_json::to_value(frames).unwrap(),
+            &["function", "line"]
+        ),
+        ["checksum 11", "verify 16", "submit 28"]
+    );
+}

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs the commands that read binaries on code that is compiled for each test.
+//!
+//! The tests need gcc, rustc, clang, ld.lld, llvm-objcopy, gzip, xz and zstd. `LLVM` gives the
+//! version suffix of the LLVM tools; the default is `-19`.
+
+mod check;
+mod compilers;
+mod delta;
+mod explain;
+mod inputs;
+mod manners;
+mod prologues;
+mod properties;
+mod support;
+mod worst;

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Help, pipes and terminals.
+
+use std::fs::File;
+use std::io;
+
+use crate::support::Scratch;
+
+const COMMANDS: [&str; 5] = ["frames", "delta", "check", "explain", "worst"];
+
+#[test]
+fn help_completions_and_man_pages_know_every_command() {
+    let scratch = Scratch::with(&[]);
+    scratch.run("kstack man --dir man");
+    let texts = [
+        "--help",
+        "man",
+        "completions bash",
+        "completions zsh",
+        "completions fish",
+    ]
+    .map(|arguments| scratch.run(&format!("kstack {arguments}")));
+    for command in COMMANDS {
+        assert!(texts.iter().all(|text| text.contains(command)), "{command}");
+        let example = format!("Examples:\n  kstack {command} ");
+        assert!(
+            scratch
+                .run(&format!("kstack {command} --help"))
+                .contains(&example)
+        );
+        assert!(scratch.path(&format!("man/kstack-{command}.1")).is_file());
+    }
+    scratch.refuses("frames", &["<PATH>"]);
+}
+
+#[test]
+fn a_closed_pipe_changes_no_exit_status() {
+    let scratch = Scratch::with(&["mixed.su"]);
+    for (arguments, status) in [
+        ("frames mixed.su", 0),
+        ("frames mixed.su --format json", 0),
+        ("completions bash", 0),
+        ("check mixed.su --limit 8", 1),
+    ] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let mut command = scratch.command(&format!("kstack {arguments}"));
+        let output = command.stdout(writer).output().unwrap();
+        assert_eq!(
+            (output.status.code(), &output.stderr[..]),
+            (Some(status), &b""[..])
+        );
+    }
+}
+
+#[test]
+fn a_full_disk_is_an_error() {
+    let scratch = Scratch::with(&["mixed.su"]);
+    let full = File::create("/dev/full").unwrap();
+    let output = scratch
+        .command("kstack frames mixed.su")
+        .stdout(full)
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(2));
+}
+
+#[test]
+fn a_dash_is_standard_input() {
+    let scratch = Scratch::with(&["mixed.su"]);
+    let input = File::open(scratch.path("mixed.su")).unwrap();
+    let output = scratch
+        .command("kstack frames -")
+        .stdin(input)
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.stdout,
+        scratch.run("kstack frames mixed.su").as_bytes()
+    );
+}
+
+#[test]
+fn no_escape_sequence_reaches_a_pipe() {
+    let scratch = Scratch::with(&[]);
+    scratch.write("a.su", "\x1b[2J.c:1:1:f\x1b[31m\t8\tstatic\n");
+    scratch.write("b.su", "\x1b[2J.c:1:1:f\x1b[31m\t16\tstatic\n");
+    scratch.write("bad.su", "\x1b[31m\n");
+    for arguments in [
+        "frames a.su",
+        "frames a.su --format checkstack",
+        "frames a.su --format stackusage",
+        "delta a.su b.su",
+        "delta a.su b.su --format stackdelta",
+        "check b.su --baseline a.su",
+        "frames bad.su",
+    ] {
+        let output = scratch.output(&format!("kstack {arguments}"));
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            text.contains("[31m") && !text.contains('\x1b'),
+            "{arguments}: {text}"
+        );
+    }
+}
