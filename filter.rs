@@ -70,17 +70,19 @@ impl Filter {
     /// As with the C tracer, no match is `EINVAL`, or `ENODEV` for a word that names a module.
     pub(crate) fn apply(&mut self, word: &[u8], symbols: &Symbols) -> Result {
         let pattern = syntax::parse(word).ok_or(EINVAL)?;
-        let names = symbols.names();
+        let mut names = symbols.names();
         self.refresh(&names);
         let mut matched = match &pattern.module {
             None => matching_sites(pattern.function)?,
-            Some(module) => sites_in_module(pattern.function, module)?,
+            Some(module) => sites_in_module(pattern.function, module, names.buffer())?,
         };
         sort(&mut matched);
 
         // Taking the matches out first also keeps an addition from making duplicates.
         self.sites.reserve(matched.len(), GFP_KERNEL)?;
-        retain(&mut self.sites, |site| matched.binary_search(&site).is_err());
+        retain(&mut self.sites, |site| {
+            matched.binary_search(&site).is_err()
+        });
         if !pattern.remove {
             self.sites.extend_from_slice(&matched, GFP_KERNEL)?;
             sort(&mut self.sites);
@@ -90,7 +92,7 @@ impl Filter {
 
     /// Writes one function a line.
     pub(crate) fn show(&mut self, out: &mut Text, symbols: &Symbols) -> Result {
-        let names = symbols.names();
+        let mut names = symbols.names();
         self.refresh(&names);
         for &address in &*self.sites {
             let stored = Stored {
@@ -106,16 +108,21 @@ impl Filter {
     }
 }
 
-fn sites_in_module(function: &[u8], module: &ModulePattern<'_>) -> Result<KVVec<usize>> {
+fn sites_in_module(
+    function: &[u8],
+    module: &ModulePattern<'_>,
+    buffer: &mut NameBuffer,
+) -> Result<KVVec<usize>> {
     let candidates = matching_sites(function).map_err(|error| match error {
         EINVAL => ENODEV,
         other => other,
     })?;
     let glob = Glob::new(module.name)?;
-    let mut buffer = NameBuffer::new();
     let mut sites = KVVec::new();
     for &site in &*candidates {
-        let matches = buffer.module(site).map_or(Ok(false), |name| glob.matches(name))?;
+        let matches = buffer
+            .module(site)
+            .map_or(Ok(false), |name| glob.matches(name))?;
         if matches != module.inverted {
             sites.push(site, GFP_KERNEL)?;
         }

@@ -233,11 +233,14 @@ impl Tracer {
 
 /// A threshold as users see it: 0 for off.
 fn threshold(stored: &AtomicUsize) -> usize {
-    Some(stored.load(Relaxed)).filter(|&bytes| bytes != OFF).unwrap_or(0)
+    Some(stored.load(Relaxed))
+        .filter(|&bytes| bytes != OFF)
+        .unwrap_or(0)
 }
 
 impl DeathListener for Tracer {
     fn current_died(&self) {
-        self.exited.add(task::current_stack_used() as usize, THREAD_SIZE);
+        self.exited
+            .add(task::current_stack_used() as usize, THREAD_SIZE);
     }
 }

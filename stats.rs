@@ -46,6 +46,8 @@ counters! {
     skipped_rcu_idle,
     /// Calls on a stack that is neither the running task's nor the interrupt stack.
     skipped_other_stack,
+    /// Calls from an interrupt that arrived inside the hook, on top of the tracer's own frames.
+    skipped_inside_hook,
     /// Calls dropped because the holder of the tables' lock did not let go.
     skipped_lock_busy,
     /// Calls too close to the end of the stack to unwind. Their depth is still recorded.

@@ -8,7 +8,11 @@
 
 mod gone;
 
-use crate::kapi::{kallsyms::{NameBuffer, Style}, sort::sort};
+use crate::kapi::{
+    alloc::zeroed,
+    kallsyms::{NameBuffer, Style},
+    sort::sort,
+};
 use core::{fmt, ops::Range};
 use gone::GoneLog;
 use kernel::{
@@ -33,19 +37,30 @@ struct Kept {
     name: KVec<u8>,
 }
 
+struct Resolver {
+    /// Sorted.
+    kept: KVVec<Kept>,
+    /// Not on the stack, where it would make reading a table one of the deepest chains.
+    buffer: KVBox<NameBuffer>,
+}
+
 #[pin_data]
 pub(crate) struct Symbols {
-    gone: KBox<GoneLog>,
-    /// Sorted. While this is locked, no text goes.
+    gone: KVBox<GoneLog>,
+    /// While this is locked, no text goes.
     #[pin]
-    kept: Mutex<KVVec<Kept>>,
+    resolver: Mutex<Resolver>,
 }
 
 impl Symbols {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let gone = KBox::new(GoneLog::new(), GFP_KERNEL)?;
+        let gone = KVBox::new(GoneLog::new(), GFP_KERNEL)?;
+        let resolver = Resolver {
+            kept: KVVec::new(),
+            buffer: zeroed()?,
+        };
         Arc::pin_init(
-            pin_init!(Self { gone, kept <- new_mutex!(KVVec::new()) }),
+            pin_init!(Self { gone, resolver <- new_mutex!(resolver) }),
             GFP_KERNEL,
         )
     }
@@ -59,19 +74,19 @@ impl Symbols {
     pub(crate) fn names(&self) -> Names<'_> {
         Names {
             gone: &self.gone,
-            kept: self.kept.lock(),
+            resolver: self.resolver.lock(),
         }
     }
 
     /// [`Names::write`] for a dying kernel, without the lock or the kept names.
     pub(crate) fn write_in_crash(&self, out: &mut dyn fmt::Write, stored: Stored) -> fmt::Result {
-        write_if_fresh(out, &self.gone, stored)
+        write_if_fresh(out, &self.gone, &mut NameBuffer::new(), stored)
     }
 }
 
 pub(crate) struct Names<'a> {
     gone: &'a GoneLog,
-    kept: Guard<'a, KVVec<Kept>, MutexBackend>,
+    resolver: Guard<'a, Resolver, MutexBackend>,
 }
 
 impl Names<'_> {
@@ -84,36 +99,38 @@ impl Names<'_> {
         self.gone.is_stale(address, epoch)
     }
 
-    fn kept(&self, stored: Stored) -> Option<&[u8]> {
-        let index = self.kept.binary_search_by_key(&stored, |kept| kept.stored);
-        Some(&self.kept[index.ok()?].name)
+    /// For naming addresses that are known not to be stale.
+    pub(crate) fn buffer(&mut self) -> &mut NameBuffer {
+        &mut self.resolver.buffer
     }
 
     /// Writes the name that the address had when it was stored, or else the address.
-    pub(crate) fn write(&self, out: &mut dyn fmt::Write, stored: Stored) -> fmt::Result {
-        match self.kept(stored) {
+    pub(crate) fn write(&mut self, out: &mut dyn fmt::Write, stored: Stored) -> fmt::Result {
+        match find(&self.resolver.kept, stored) {
             Some(name) => write!(out, "{}", Escaped(name)),
-            None => write_if_fresh(out, self.gone, stored),
+            None => write_if_fresh(out, self.gone, self.buffer(), stored),
         }
     }
 
     /// Keeps the names of those of `in_use` that are in `going` or were kept before, and no others.
     pub(crate) fn keep(&mut self, going: &Range<usize>, in_use: &mut [Stored]) -> Result {
         sort(in_use);
-        let mut buffer = NameBuffer::new();
+        let Resolver { kept: old, buffer } = &mut *self.resolver;
         let mut kept: KVVec<Kept> = KVVec::new();
         for &stored in &*in_use {
-            let name = match self.kept(stored) {
+            let name = match find(old, stored) {
                 _ if kept.last().is_some_and(|last| last.stored == stored) => continue,
                 Some(name) => name,
-                None if self.is_stale(stored.address, stored.epoch) => continue,
-                None if going.contains(&stored.address) => buffer.name(stored.address, stored.style),
+                None if self.gone.is_stale(stored.address, stored.epoch) => continue,
+                None if going.contains(&stored.address) => {
+                    buffer.name(stored.address, stored.style)
+                }
                 None => continue,
             };
             let name = copy_of(name)?;
             kept.push(Kept { stored, name }, GFP_KERNEL)?;
         }
-        *self.kept = kept;
+        *old = kept;
         Ok(())
     }
 
@@ -123,12 +140,25 @@ impl Names<'_> {
     }
 }
 
-fn write_if_fresh(out: &mut dyn fmt::Write, gone: &GoneLog, stored: Stored) -> fmt::Result {
+fn find(kept: &[Kept], stored: Stored) -> Option<&[u8]> {
+    let index = kept.binary_search_by_key(&stored, |kept| kept.stored);
+    Some(&kept[index.ok()?].name)
+}
+
+fn write_if_fresh(
+    out: &mut dyn fmt::Write,
+    gone: &GoneLog,
+    buffer: &mut NameBuffer,
+    stored: Stored,
+) -> fmt::Result {
     if gone.is_stale(stored.address, stored.epoch) {
         return write!(out, "{:#x}", stored.address);
     }
-    let mut buffer = NameBuffer::new();
-    write!(out, "{}", Escaped(buffer.name(stored.address, stored.style)))
+    write!(
+        out,
+        "{}",
+        Escaped(buffer.name(stored.address, stored.style))
+    )
 }
 
 pub(crate) fn copy_of(name: &[u8]) -> Result<KVec<u8>> {

@@ -73,7 +73,9 @@ fn threshold(value: &Value) -> Result<usize> {
 }
 
 fn show_trace(control: &Control, out: &mut Text, kind: Kind) -> Result {
-    control.tracer.show_deepest(out, kind, control.enabled() != 0)
+    control
+        .tracer
+        .show_deepest(out, kind, control.enabled() != 0)
 }
 
 /// The C tracer takes an unsigned number and prints a signed one.
@@ -82,7 +84,11 @@ fn show_max_size(control: &Control, out: &mut Text, kind: Kind) -> Result {
 }
 
 fn trace_file(control: &Arc<Control>) -> PlainFile<Control> {
-    PlainFile::new(control, |control, out| show_trace(control, out, Kind::Task), None)
+    PlainFile::new(
+        control,
+        |control, out| show_trace(control, out, Kind::Task),
+        None,
+    )
 }
 
 fn max_size_file(control: &Arc<Control>) -> PlainFile<Control> {
@@ -106,8 +112,14 @@ fn irq_max_size_file(control: &Arc<Control>) -> PlainFile<Control> {
 fn stats_file(stats: &Arc<Stats>) -> PlainFile<Stats> {
     PlainFile::new(
         stats,
-        |stats, out| stats.all().try_for_each(|(name, count)| writeln!(out, "{name} {}", count.get())),
-        Some(|stats, value| expect_reset(value).map(|()| stats.all().for_each(|(_, count)| count.clear()))),
+        |stats, out| {
+            stats
+                .all()
+                .try_for_each(|(name, count)| writeln!(out, "{name} {}", count.get()))
+        },
+        Some(|stats, value| {
+            expect_reset(value).map(|()| stats.all().for_each(|(_, count)| count.clear()))
+        }),
     )
 }
 
@@ -135,7 +147,11 @@ pub(crate) struct Files {
 
 impl Files {
     /// Also fills `directory`.
-    pub(crate) fn new(directory: &mut Directory, control: &Arc<Control>, stats: &Arc<Stats>) -> Result<Self> {
+    pub(crate) fn new(
+        directory: &mut Directory,
+        control: &Arc<Control>,
+        stats: &Arc<Stats>,
+    ) -> Result<Self> {
         let mut add = |name, file: PlainFile<Control>| directory.add(name, file.mode(), file);
         add(c"stack_trace", trace_file(control))?;
         add(c"stack_max_size", max_size_file(control))?;
@@ -143,7 +159,11 @@ impl Files {
         for (name, show, store) in OWN_FILES {
             add(name, PlainFile::new(control, show, store))?;
         }
-        directory.add(c"stack_trace_filter", FILTER_MODE, FilterFile(control.clone()))?;
+        directory.add(
+            c"stack_trace_filter",
+            FILTER_MODE,
+            FilterFile(control.clone()),
+        )?;
         let stats = stats_file(stats);
         directory.add(c"stats", stats.mode(), stats)?;
 

@@ -60,4 +60,6 @@ pub(crate) enum Step {
     End,
     /// There are more frames, but it cannot tell where.
     Lost,
+    /// The next frame is our trampoline's: an interrupt arrived while the hook was running.
+    Hook,
 }

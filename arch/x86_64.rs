@@ -23,6 +23,11 @@ pub(super) fn trampoline() -> usize {
     unsafe { bindings::rst_trampoline_address() }
 }
 
+fn is_in_trampoline(address: usize) -> bool {
+    let start = bindings::rst_trampoline_accounting as *const () as usize;
+    (start..=bindings::rst_trampoline_last as *const () as usize).contains(&address)
+}
+
 pub(super) fn irq_stack_top() -> Option<usize> {
     // SAFETY: This only reads a per-CPU variable.
     Some(unsafe { bindings::rst_irq_stack_top() }).filter(|&top| top != 0)

@@ -35,7 +35,10 @@ pub(crate) fn parse(word: &[u8]) -> Option<Pattern<'_>> {
         (function, Some(b"mod"), Some(module)) => {
             let (inverted, name) = split_negation(module);
             let name = or_anything(name);
-            (or_anything(function), Some(ModulePattern { inverted, name }))
+            (
+                or_anything(function),
+                Some(ModulePattern { inverted, name }),
+            )
         }
         _ => return None,
     };
@@ -47,7 +50,8 @@ pub(crate) fn parse(word: &[u8]) -> Option<Pattern<'_>> {
 }
 
 fn split_negation(text: &[u8]) -> (bool, &[u8]) {
-    text.strip_prefix(b"!").map_or((false, text), |rest| (true, rest))
+    text.strip_prefix(b"!")
+        .map_or((false, text), |rest| (true, rest))
 }
 
 fn or_anything(glob: &[u8]) -> &[u8] {

@@ -34,13 +34,13 @@ impl NameBuffer {
 
     /// An address without a symbol comes out in hexadecimal.
     pub(crate) fn name(&mut self, address: usize, style: Style) -> &[u8] {
-        let (buffer, size) = (self.bytes.as_mut_ptr(), self.bytes.len());
-        // SAFETY: `buffer` is valid for `size` bytes, and `address` is not dereferenced.
+        let buffer = self.bytes.as_mut_ptr();
+        // SAFETY: `buffer` is as long as the helpers need, and `address` is not dereferenced.
         let len = unsafe {
             match style {
-                Style::Instruction => bindings::rst_print_address(buffer, size, address),
-                Style::Return => bindings::rst_print_return_address(buffer, size, address),
-                Style::Function => bindings::rst_print_function(buffer, size, address),
+                Style::Instruction => bindings::rst_print_address(buffer, address),
+                Style::Return => bindings::rst_print_return_address(buffer, address),
+                Style::Function => bindings::rst_print_function(buffer, address),
             }
         };
         self.bytes.get(..len as usize).unwrap_or(&[])

@@ -61,5 +61,8 @@ pub(crate) fn bug() {
 /// Logs one line with the module's prefix. Unlike `pr_warn!`, it takes any `core::fmt::Display`.
 pub(crate) fn error(message: fmt::Arguments<'_>) {
     // Writing to the log cannot fail.
-    let _ = fmt::write(&mut Log::warning(), format_args!("rust_stack_tracer: {message}\n"));
+    let _ = fmt::write(
+        &mut Log::warning(),
+        format_args!("rust_stack_tracer: {message}\n"),
+    );
 }

@@ -53,7 +53,8 @@ impl<T: Setting> Sysctl<T> {
         };
         let table = KBox::new(Opaque::new(table), GFP_KERNEL)?;
         // SAFETY: `directory` is a C string, and the table lives until `drop` has unregistered it.
-        let header = unsafe { bindings::rst_register_sysctl(directory.as_ptr().cast(), table.get()) };
+        let header =
+            unsafe { bindings::rst_register_sysctl(directory.as_ptr().cast(), table.get()) };
         // INVARIANT: Registered above.
         Ok(Self {
             header: NonNull::new(header).ok_or(ENOMEM)?,

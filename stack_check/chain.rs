@@ -125,7 +125,10 @@ impl Chain {
 /// Writes the two lines that head a table, as the C tracer does.
 pub(crate) fn write_heading(out: &mut dyn fmt::Write, chain: &Chain) -> fmt::Result {
     let entries = chain.len();
-    writeln!(out, "        Depth    Size   Location    ({entries} entries)")?;
+    writeln!(
+        out,
+        "        Depth    Size   Location    ({entries} entries)"
+    )?;
     writeln!(out, "        -----    ----   --------")
 }
 

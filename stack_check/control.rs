@@ -77,7 +77,9 @@ impl Control {
         let mut attachments = self.attachments.lock();
         let on = value != 0;
         if on != attachments.deaths.is_some() {
-            let deaths = on.then(|| Probe::on_death(self.tracer.clone())).transpose()?;
+            let deaths = on
+                .then(|| Probe::on_death(self.tracer.clone()))
+                .transpose()?;
             let needed = Attachments::hook_is_needed(on, &attachments.filter);
             attachments.hook.set_registered(needed)?;
             attachments.deaths = deaths;

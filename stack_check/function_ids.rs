@@ -27,7 +27,9 @@ impl FunctionIds {
     /// Without `may_look_up`, an address that is not cached counts as a function of its own.
     pub(super) fn identify(&mut self, location: Location, may_look_up: bool) -> u32 {
         // A call may be its function's last instruction.
-        let address = location.address.wrapping_sub(usize::from(!location.interrupted));
+        let address = location
+            .address
+            .wrapping_sub(usize::from(!location.interrupted));
         match self.slots.get_mut((address ^ address >> 11) % SLOTS) {
             Some(slot) if slot.address == address => slot.id,
             Some(slot) if may_look_up => {

@@ -55,14 +55,21 @@ impl<S: Deref<Target = [AtomicU64; SLOTS]>> FunctionTable<S> {
             .is_some_and(|(_, entry)| entry >= pack(address, depth))
     }
 
-    /// Notes an entry. Returns `false` if there is no room for the function.
-    pub(crate) fn raise(&self, address: usize, depth: usize) -> bool {
-        let found = self.find(address).or_else(|| {
+    fn find_or_claim(&self, address: usize) -> Option<(&AtomicU64, u64)> {
+        self.find(address).or_else(|| {
             self.neighbourhood(address)
                 .find(|slot| slot.load(Relaxed) <= VACATED)
                 .map(|slot| (slot, FREE))
-        });
-        found
+        })
+    }
+
+    pub(crate) fn has_room_for(&self, address: usize) -> bool {
+        self.find_or_claim(address).is_some()
+    }
+
+    /// Notes an entry. Returns `false` if there is no room for the function.
+    pub(crate) fn raise(&self, address: usize, depth: usize) -> bool {
+        self.find_or_claim(address)
             .map(|(slot, old)| slot.store(pack(address, depth).max(old), Relaxed))
             .is_some()
     }

@@ -10,7 +10,8 @@ const MAX_BUCKETS: usize = 14;
 /// The upper bounds of the buckets: powers of two up to half the stack, then finer steps.
 pub(crate) fn bounds(stack_size: usize) -> impl Iterator<Item = usize> {
     let coarse = (10..stack_size.max(1).ilog2()).map(|power| 1 << power);
-    let fine = [10, 12, 13, 14, 15, 16].map(|sixteenths| (stack_size / 16).wrapping_mul(sixteenths));
+    let fine =
+        [10, 12, 13, 14, 15, 16].map(|sixteenths| (stack_size / 16).wrapping_mul(sixteenths));
     coarse.chain(fine)
 }
 

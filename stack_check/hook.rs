@@ -119,14 +119,28 @@ impl Checker {
     }
 
     #[inline]
-    fn record(&self, entered: &Entered, scratch: &mut Scratch, kind: Kind, stack: &OnStack<'_>) -> Health {
+    fn record(
+        &self,
+        entered: &Entered,
+        scratch: &mut Scratch,
+        kind: Kind,
+        stack: &OnStack<'_>,
+    ) -> Health {
         let tracer = &*self.tracer;
         let depth = stack.depth();
         let above_floor = kind == Kind::Task && depth > tracer.floor.load(Relaxed);
         let contends = above_floor && depth > tracer.bar.load(Relaxed);
-        let unwound = contends || depth > tracer.max_size(kind);
-        if unwound {
-            self.unwind(entered, scratch, stack);
+        if !contends && depth <= tracer.max_size(kind) {
+            if !above_floor {
+                return Health::Sound;
+            }
+            if !tracer.functions.has_room_for(stack.call().address()) {
+                tracer.stats.functions_dropped.count();
+                return Health::Sound;
+            }
+        }
+        if self.unwind(entered, scratch, stack) == Outcome::Inflated {
+            return Health::Sound;
         }
 
         let Some(mut records) = tracer.records.lock(entered) else {
@@ -134,7 +148,7 @@ impl Checker {
             return Health::Sound;
         };
         // Another CPU may have gone deeper meanwhile, or a user may have reset the maximum.
-        let is_maximum = unwound && depth > tracer.max_size(kind);
+        let is_maximum = depth > tracer.max_size(kind);
         if is_maximum {
             self.set_maximum(entered, &mut records, kind, stack, &scratch.chain);
         }
@@ -144,9 +158,7 @@ impl Checker {
         if contends {
             self.offer(&mut records, stack, &scratch.chain);
         }
-        if unwound {
-            tracer.update_limits(&records);
-        }
+        tracer.update_limits(&records);
 
         if is_maximum && task::current_stack_end_corrupted() {
             Health::Overrun
@@ -156,7 +168,7 @@ impl Checker {
     }
 
     #[inline(never)]
-    fn unwind(&self, entered: &Entered, scratch: &mut Scratch, stack: &OnStack<'_>) {
+    fn unwind(&self, entered: &Entered, scratch: &mut Scratch, stack: &OnStack<'_>) -> Outcome {
         let stats = &*self.tracer.stats;
         let has_room = stack.room() >= ROOM_TO_UNWIND;
         let mut callers = has_room.then(|| scratch.unwinder.callers(entered, stack));
@@ -173,7 +185,9 @@ impl Checker {
             Outcome::Gaps if has_room => stats.unwind_failed.count(),
             Outcome::Gaps => stats.unwind_no_room.count(),
             Outcome::Truncated => stats.chains_truncated.count(),
+            Outcome::Inflated => stats.skipped_inside_hook.count(),
         }
+        outcome
     }
 
     #[inline(never)]
@@ -220,13 +234,18 @@ impl Checker {
         };
         let may_look_up = stack.room() >= ROOM_TO_COMPARE;
         let ids = &mut records.function_ids;
-        match records.runners_up.offer(chain, &origin, |at| ids.identify(at, may_look_up)) {
+        match records
+            .runners_up
+            .offer(chain, &origin, |at| ids.identify(at, may_look_up))
+        {
             Verdict::Refused | Verdict::Listed => {}
             Verdict::Evicted => tracer.stats.top_evicted.count(),
             Verdict::MadeRoom => tracer.seen.forget(),
         }
         let word = |depth| stack.word(depth);
-        tracer.seen.insert(stack.call().address(), stack.depth(), chain, word);
+        tracer
+            .seen
+            .insert(stack.call().address(), stack.depth(), chain, word);
     }
 
     /// Memory beyond the stack has been overwritten, so nothing can be trusted any more.

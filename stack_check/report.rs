@@ -12,7 +12,7 @@ use crate::{
     kapi::{
         alloc::zeroed,
         context::yield_or_die,
-        kallsyms::{NameBuffer, Style},
+        kallsyms::Style,
         sort::sort,
         task::{self, THREAD_SIZE},
         text::Text,
@@ -44,18 +44,24 @@ pub(super) fn stored(chain: &Chain, location: Location) -> Stored {
     }
 }
 
-fn write_named_rows(out: &mut dyn fmt::Write, chain: &Chain, names: &Names<'_>) -> fmt::Result {
-    write_rows(out, chain, |out, location| names.write(out, stored(chain, location)))
+fn write_named_rows(out: &mut dyn fmt::Write, chain: &Chain, names: &mut Names<'_>) -> fmt::Result {
+    write_rows(out, chain, |out, location| {
+        names.write(out, stored(chain, location))
+    })
 }
 
-pub(super) fn write_table(out: &mut dyn fmt::Write, chain: &Chain, names: &Names<'_>) -> fmt::Result {
+pub(super) fn write_table(
+    out: &mut dyn fmt::Write,
+    chain: &Chain,
+    names: &mut Names<'_>,
+) -> fmt::Result {
     write_heading(out, chain)?;
     write_named_rows(out, chain, names)
 }
 
 impl Tracer {
     pub(crate) fn show_deepest(&self, out: &mut Text, kind: Kind, enabled: bool) -> Result {
-        let names = self.symbols.names();
+        let mut names = self.symbols.names();
         let mut chain = zeroed::<Chain>()?;
         let max_size = self.with_records(|records| {
             chain.copy_from(&kind.of(&records.deepest).chain);
@@ -65,11 +71,11 @@ impl Tracer {
         if !enabled && max_size == 0 {
             write!(out, "{BANNER}")?;
         }
-        write_named_rows(out, &chain, &names).map_err(|_| ENOMEM)
+        write_named_rows(out, &chain, &mut names).map_err(|_| ENOMEM)
     }
 
     pub(crate) fn show_runners_up(&self, out: &mut Text) -> Result {
-        let names = self.symbols.names();
+        let mut names = self.symbols.names();
         let mut copy = zeroed::<RunnersUp>()?;
         self.with_records(|records| copy.copy_chains_from(&records.runners_up))?;
 
@@ -78,7 +84,9 @@ impl Tracer {
             order.push((Reverse(place.chain().depth()), index), GFP_KERNEL)?;
         }
         sort(&mut order);
-        let places = order.iter().filter_map(|&(_, index)| copy.places().nth(index));
+        let places = order
+            .iter()
+            .filter_map(|&(_, index)| copy.places().nth(index));
         for (rank, place) in (1..).zip(places) {
             let (chain, origin) = (place.chain(), place.origin());
             let microseconds = origin.time_ns / 1000;
@@ -92,14 +100,14 @@ impl Tracer {
                 microseconds % 1_000_000,
                 Escaped(&origin.comm),
             )?;
-            write_table(out, chain, &names).map_err(|_| ENOMEM)?;
+            write_table(out, chain, &mut names).map_err(|_| ENOMEM)?;
             writeln!(out)?;
         }
         Ok(())
     }
 
     pub(crate) fn show_functions(&self, out: &mut Text) -> Result {
-        let _no_module_goes = self.symbols.names();
+        let mut names = self.symbols.names();
         let retired = self.retired_functions.lock();
         let mut live = KVVec::new();
         for entry in self.functions.entries() {
@@ -107,7 +115,7 @@ impl Tracer {
         }
 
         // A module that has been loaded again has its functions in both lists.
-        let mut buffer = NameBuffer::new();
+        let buffer = names.buffer();
         let mut lines = KVVec::new();
         let mut superseded = KVVec::from_elem(false, retired.len(), GFP_KERNEL)?;
         for &(address, mut depth) in &*live {
@@ -115,7 +123,10 @@ impl Tracer {
                 let name = buffer.name(address, Style::Function);
                 if let Ok(index) = retired.binary_search_by(|old| (*old.name).cmp(name)) {
                     depth = depth.max(retired.get(index).map_or(0, |old| old.depth));
-                    superseded.get_mut(index).into_iter().for_each(|flag| *flag = true);
+                    superseded
+                        .get_mut(index)
+                        .into_iter()
+                        .for_each(|flag| *flag = true);
                 }
             }
             lines.push((Reverse(depth), Ok(address)), GFP_KERNEL)?;

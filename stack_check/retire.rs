@@ -4,10 +4,7 @@
 
 use super::{chain::Chain, report::stored, runners_up::RunnersUp, Kind, Tracer};
 use crate::{
-    kapi::{
-        alloc::zeroed,
-        kallsyms::{NameBuffer, Style},
-    },
+    kapi::{alloc::zeroed, kallsyms::Style},
     symbols::{copy_of, Names, Stored},
 };
 use core::ops::Range;
@@ -25,13 +22,15 @@ pub(super) struct RetiredFunction {
 impl Tracer {
     /// To be called before `going` is retired from `names`.
     pub(crate) fn text_going(&self, going: &Range<usize>, names: &mut Names<'_>) {
-        let chains = self.addresses_in_use().and_then(|mut in_use| names.keep(going, &mut in_use));
+        let chains = self
+            .addresses_in_use()
+            .and_then(|mut in_use| names.keep(going, &mut in_use));
         if chains.is_err() {
             self.stats.names_dropped.count();
         }
 
         let mut retired = self.retired_functions.lock();
-        let mut buffer = NameBuffer::new();
+        let buffer = names.buffer();
         let functions = self.functions.entries();
         for (address, depth) in functions.filter(|(address, _)| going.contains(address)) {
             if retire(&mut retired, buffer.name(address, Style::Function), depth).is_err() {
@@ -58,7 +57,9 @@ impl Tracer {
 
         let mut runners_up = zeroed::<RunnersUp>()?;
         self.with_records(|records| runners_up.copy_chains_from(&records.runners_up))?;
-        runners_up.places().try_for_each(|place| note(place.chain()))?;
+        runners_up
+            .places()
+            .try_for_each(|place| note(place.chain()))?;
 
         let mut copy = zeroed::<[Chain; 2]>()?;
         for kind in Kind::ALL {

@@ -42,7 +42,11 @@ impl Functions {
             if let Err(place) = self.sorted().binary_search(&id) {
                 self.distinct = self.distinct.wrapping_add(1);
                 let mut carried = id;
-                for slot in self.sorted.get_mut(place..self.distinct).unwrap_or_default() {
+                for slot in self
+                    .sorted
+                    .get_mut(place..self.distinct)
+                    .unwrap_or_default()
+                {
                     carried = core::mem::replace(slot, carried);
                 }
             }
@@ -143,7 +147,9 @@ impl RunnersUp {
         if chain.depth() <= self.bar() {
             return Verdict::Refused;
         }
-        let ids = chain.rows().map(|row| row.location.map_or(0, &mut identify));
+        let ids = chain
+            .rows()
+            .map(|row| row.location.map_or(0, &mut identify));
         self.offered.fill(ids);
 
         let covers = |place: &Place| {
@@ -163,7 +169,11 @@ impl RunnersUp {
             }
         }
 
-        let Some(place) = self.places.iter_mut().min_by_key(|place| place.chain.depth()) else {
+        let Some(place) = self
+            .places
+            .iter_mut()
+            .min_by_key(|place| place.chain.depth())
+        else {
             return Verdict::Refused;
         };
         let verdict = match replaced {

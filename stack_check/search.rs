@@ -18,11 +18,13 @@ pub(crate) enum Outcome {
     Gaps,
     /// There were more frames than rows.
     Truncated,
+    /// The stack holds frames of the tracer, so without it this depth would not have been reached.
+    Inflated,
 }
 
 /// Fills `chain` with `traced` and its callers. `word` reads the stack at a depth.
 ///
-/// The chain is never left empty.
+/// Unless it is [`Outcome::Inflated`], the chain is never left empty.
 pub(crate) fn search(
     chain: &mut Chain,
     layout: Layout,
@@ -48,6 +50,7 @@ pub(crate) fn search(
             Step::Frame(frame) => frame,
             Step::End => return rows.finish(&traced),
             Step::Lost => break,
+            Step::Hook => return Outcome::Inflated,
         };
         let depth = find_slot(&frame, limit, &word);
         limit = depth.unwrap_or(limit);
@@ -77,7 +80,9 @@ fn location(frame: &Frame) -> Location {
 fn find_slot(frame: &Frame, limit: usize, word: &impl Fn(usize) -> usize) -> Option<usize> {
     // A known slot is not read, because its return may have been redirected.
     if frame.deepest == frame.shallowest {
-        return (WORD..limit).contains(&frame.deepest).then_some(frame.deepest);
+        return (WORD..limit)
+            .contains(&frame.deepest)
+            .then_some(frame.deepest);
     }
     let deepest = frame.deepest.min(limit.saturating_sub(WORD));
     let mut matches = (frame.shallowest.max(WORD) / WORD..=deepest / WORD)

@@ -53,7 +53,12 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
 
     /// Whether the running chain has been inserted. `word` reads its stack at any depth.
     #[inline]
-    pub(crate) fn contains(&self, address: usize, depth: usize, word: impl Fn(usize) -> usize) -> bool {
+    pub(crate) fn contains(
+        &self,
+        address: usize,
+        depth: usize,
+        word: impl Fn(usize) -> usize,
+    ) -> bool {
         let key = self.key(address, depth);
         (0..WAYS)
             .filter_map(|way| self.entry(key, way))
@@ -80,7 +85,10 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         let key = self.key(address, depth);
         let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;
 
-        let is_free = |&way: &usize| self.entry(key, way).is_some_and(|(at, _)| at.load(Relaxed) == 0);
+        let is_free = |&way: &usize| {
+            self.entry(key, way)
+                .is_some_and(|(at, _)| at.load(Relaxed) == 0)
+        };
         let way = (0..WAYS)
             .find(is_free)
             .unwrap_or_else(|| self.victim.fetch_add(1, Relaxed) as usize % WAYS);

@@ -7,7 +7,9 @@ use super::{
     report::{stored, write_table},
     Kind, Tracer,
 };
-use crate::kapi::{alloc::zeroed, context::now_ns, deferred::Job, log::Log, notifier::CrashListener};
+use crate::kapi::{
+    alloc::zeroed, context::now_ns, deferred::Job, log::Log, notifier::CrashListener,
+};
 use core::{
     fmt::{self, Write},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -38,7 +40,7 @@ impl Warning {
     }
 
     fn print(&self, kind: Kind) -> Result {
-        let names = self.tracer.symbols.names();
+        let mut names = self.tracer.symbols.names();
         let mut chain = zeroed::<Chain>()?;
         self.tracer.with_records(|records| {
             let waiting = &mut kind.of_mut(&mut records.deepest).to_warn_of;
@@ -49,8 +51,11 @@ impl Warning {
             let (name, depth) = (kind.name(), chain.depth());
             let mut log = Log::warning();
             // Writing to the log cannot fail.
-            let _ = writeln!(log, "rust_stack_tracer: {name} stack reached {depth} bytes, above stack_warn_size")
-                .and_then(|()| write_table(&mut log, &chain, &names));
+            let _ = writeln!(
+                log,
+                "rust_stack_tracer: {name} stack reached {depth} bytes, above stack_warn_size"
+            )
+            .and_then(|()| write_table(&mut log, &chain, &mut names));
         }
         Ok(())
     }

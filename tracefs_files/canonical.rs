@@ -10,7 +10,9 @@ use kernel::{prelude::*, sync::Arc};
 
 #[cfg(CONFIG_TRACE_MODULE_FILES)]
 use {
-    super::{filter_file::FilterFile, max_size_file, plain_file::PlainFile, trace_file, FILTER_MODE},
+    super::{
+        filter_file::FilterFile, max_size_file, plain_file::PlainFile, trace_file, FILTER_MODE,
+    },
     crate::kapi::tracefs::Entry,
 };
 
@@ -44,7 +46,11 @@ impl Canonical {
                 entry(c"stack_trace", trace_file(control))?,
             ],
             #[cfg(CONFIG_TRACE_MODULE_FILES)]
-            _filter: Entry::new(c"stack_trace_filter", FILTER_MODE, FilterFile(control.clone()))?,
+            _filter: Entry::new(
+                c"stack_trace_filter",
+                FILTER_MODE,
+                FilterFile(control.clone()),
+            )?,
         })
     }
 }

@@ -57,7 +57,8 @@ impl Edit {
     }
 
     fn apply_word(&mut self, symbols: &Symbols) -> Result {
-        self.filter.apply(&core::mem::take(&mut self.word), symbols)?;
+        self.filter
+            .apply(&core::mem::take(&mut self.word), symbols)?;
         self.accepted = true;
         Ok(())
     }
@@ -106,7 +107,10 @@ impl<T: Filtered> File for FilterFile<T> {
         // A mistyped `echo name > file` must not clear the filter and so trace everything.
         if edit.writable && (edit.accepted || !edit.refused) {
             if let Err(error) = self.0.set_filter(core::mem::take(&mut edit.filter)) {
-                pr_warn!("the filter could not be changed: error {}\n", error.to_errno());
+                pr_warn!(
+                    "the filter could not be changed: error {}\n",
+                    error.to_errno()
+                );
             }
         }
     }

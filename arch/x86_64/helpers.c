@@ -13,6 +13,7 @@ DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
 
 void rst_trampoline(void);
 void rst_trampoline_accounting(void);
+void rst_trampoline_last(void);
 
 unsigned long rst_trampoline_address(void)
 {

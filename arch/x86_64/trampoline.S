@@ -70,5 +70,7 @@ SYM_INNER_LABEL(rst_trampoline, SYM_L_GLOBAL)
 	popq	%rdi
 	popq	%rax
 	FRAME_END
+SYM_INNER_LABEL(rst_trampoline_last, SYM_L_GLOBAL)
+	ANNOTATE_NOENDBR
 	RET
 SYM_FUNC_END(rst_trampoline_accounting)

@@ -109,6 +109,7 @@ impl Unwinder {
         // SAFETY: As for the step.
         match unsafe { bindings::unwind_get_return_address(&mut self.state) } {
             0 => Step::Lost,
+            address if super::is_in_trampoline(address) => Step::Hook,
             address => Step::Frame(Frame {
                 interrupted,
                 ..Frame::at(address, depth)

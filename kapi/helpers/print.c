@@ -8,19 +8,25 @@
 
 const size_t RST_SYMBOL_LEN = KSYM_SYMBOL_LEN;
 
-int rst_print_address(char *buffer, size_t size, unsigned long address)
+/* These fill RST_SYMBOL_LEN bytes at most. %pS would put as many on the stack. */
+int rst_print_address(char *buffer, unsigned long address)
 {
-	return scnprintf(buffer, size, "%pS", (void *)address);
+	return sprint_symbol(buffer, address);
 }
 
-int rst_print_return_address(char *buffer, size_t size, unsigned long address)
+int rst_print_return_address(char *buffer, unsigned long address)
 {
-	return scnprintf(buffer, size, "%pB", (void *)address);
+	int length = sprint_symbol(buffer, address);
+
+	/* sprint_backtrace() is not exported, and differs only at a symbol's start. */
+	if (!strstr(buffer, "+0x0/"))
+		return length;
+	return scnprintf(buffer, KSYM_SYMBOL_LEN, "%pB", (void *)address);
 }
 
-int rst_print_function(char *buffer, size_t size, unsigned long address)
+int rst_print_function(char *buffer, unsigned long address)
 {
-	return scnprintf(buffer, size, "%ps", (void *)address);
+	return sprint_symbol_no_offset(buffer, address);
 }
 
 void rst_log_line(bool emergency, const char *text, int length)

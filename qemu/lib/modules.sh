@@ -33,7 +33,7 @@ update_copy() {
 	rsync --copy-links --perms --checksum --files-from="$copy.files" "$directory/" "$copy/"
 
 	local log=module-$KERNEL_ID-${copy##*/}
-	step "Building ${directory##*/} for the $KERNEL kernel" "$log" kernel_make -s "M=$copy" "$@" modules
+	step "Building the modules in ${directory##*/}/ for the $KERNEL kernel" "$log" kernel_make -s "M=$copy" "$@" modules
 	if grep -qE '\bwarning\b' "$CACHE/logs/$log.log"; then
 		grep -vE '^(make|  [A-Z]+ )' "$CACHE/logs/$log.log" >&2
 		[[ -z ${WARNINGS_FAIL:-} ]] || die "building ${directory##*/} gave warnings"

@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+# What every test that boots guests of its own starts with.
+
+# shellcheck source=qemu/lib/all.sh
+. "$(dirname "${BASH_SOURCE[0]}")/../../qemu/lib/all.sh"
+# shellcheck source=selftests/kit.sh
+. "$ROOT/selftests/kit.sh"
+# shellcheck source=selftests/lib.sh
+. "$ROOT/selftests/lib.sh"
+
+select_kernel "${KERNEL:-default}"
+setup_toolchain
+prepare_kit
+KERNEL_DOT_CONFIG=$BUILD/.config
+SCRATCH=$(mktemp -d)
+trap 'rm -rf "$SCRATCH"' EXIT
+cd "$SCRATCH" || exit
+
+# only_on KERNEL...: ends a file of tests that another kernel would only repeat.
+only_on() {
+	[[ " $* " == *" $KERNEL "* ]] && return
+	echo "1..0 # SKIP only on: $*"
+	exit 0
+}
+
+# boot STATUS ARGUMENT...: runs qemu/run, which must exit with STATUS. Fills stdout and stderr.
+boot() {
+	local wanted=$1 status=0
+	shift
+	"$ROOT/qemu/run" --kernel "$KERNEL" --timeout 600 "$@" >stdout 2>stderr || status=$?
+	((status == wanted)) || fail "$(cat stdout stderr && echo "qemu/run exited with $status, not $wanted")"
+}

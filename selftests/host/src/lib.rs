@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of the module that use only `core`, under the paths that they have there.
+
+#![cfg(test)]
+#![allow(dead_code, reason = "the rest of the module is what uses some items")]
+
+#[path = "../../../arch"]
+mod arch {
+    pub(crate) mod layout;
+}
+
+#[path = "../../../filter"]
+mod filter {
+    pub(crate) mod syntax;
+}
+
+#[path = "../../../stack_check"]
+mod stack_check {
+    pub(crate) mod chain;
+    pub(crate) mod function_table;
+    pub(crate) mod histogram;
+    pub(crate) mod runners_up;
+    pub(crate) mod search;
+    pub(crate) mod seen;
+}
+
+#[path = "../../../symbols"]
+mod symbols {
+    pub(crate) mod gone;
+}
+
+mod tests;
