@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use crate::elf::Elf;
+use crate::elf::{Arch, Elf};
 use crate::frame::{Evidence, Kind};
 use code::Code;
 use op::{Op, Reg, Source, Target};
@@ -166,14 +166,20 @@ impl<'a> Analyzer<'a> {
         (0..code.len()).filter_map(exit).collect()
     }
 
-    /// Whether `range` holds anything but padding.
-    pub fn has_code(&self, range: Range<u64>) -> bool {
+    /// Whether there seems to be a function in `range`.
+    pub fn has_function(&self, range: Range<u64>) -> bool {
         if self.elf.code(&range).iter().all(|&byte| byte == 0) {
             return false;
         }
         let mut code = Code::default();
         code.decode(self.elf, &[range]);
-        (code.instructions.iter()).any(|instruction| !matches!(instruction.op, Op::Nop | Op::Stop))
+        code.instructions
+            .iter()
+            .any(|instruction| match self.elf.arch {
+                Arch::X86_64 => !matches!(instruction.op, Op::Nop | Op::Stop),
+                // The replacement instructions of alternatives lie between the functions.
+                Arch::Arm64 => instruction.op == Op::Return,
+            })
     }
 }
 

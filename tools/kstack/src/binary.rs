@@ -340,7 +340,7 @@ impl<'a> AddressIndex<'a> {
             {
                 // The 16 bytes before a function may hold its type hash.
                 let gap = covered..part.start.saturating_sub(16);
-                if !gap.is_empty() && analyzer.has_code(gap) {
+                if !gap.is_empty() && analyzer.has_function(gap) {
                     bail!(
                         "it is stripped: its static functions have no symbols; use the unstripped \
                          file, or strip it with --strip-debug only"

@@ -81,6 +81,28 @@ pub fn stem(name: &str) -> &str {
     name.split_once('.').map_or(name, |(stem, _)| stem)
 }
 
+/// `name` as a call in the source spells it: `<a::B<T> as c::D>::f::<U>` gives `a::B::f`.
+pub fn plain_path(name: &str) -> String {
+    let mut path = String::new();
+    // The brackets of a qualified type are open, and the name of its trait is being passed over.
+    let (mut in_qualifier, mut in_trait) = (name.starts_with('<'), false);
+    let mut nesting = 0_usize;
+    let mut rest = &name[usize::from(in_qualifier)..];
+    while let Some(c) = rest.chars().next() {
+        in_trait |= in_qualifier && nesting == 0 && rest.starts_with(" as ");
+        match c {
+            '<' => nesting += 1,
+            '>' if nesting > 0 => nesting -= 1,
+            '>' => (in_qualifier, in_trait) = (false, false),
+            '(' | '.' if nesting == 0 && !in_qualifier => break,
+            _ if nesting == 0 && !in_trait => path.push(c),
+            _ => {}
+        }
+        rest = &rest[c.len_utf8()..];
+    }
+    path.replace("::::", "::").trim_end_matches("::").to_owned()
+}
+
 /// The components of a source path, written with either kind of slash.
 pub fn path_components(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.split(['/', '\\'])
@@ -162,6 +184,14 @@ mod tests {
         assert_eq!(unnumbered("log(char*, ...)"), "log(char*, ...)");
         assert_eq!(original("f.part.0.isra.12"), "f.part");
         assert_eq!(stem("f.part.0.isra.12"), "f");
+    }
+
+    #[test]
+    fn plain_paths() {
+        assert_eq!(plain_path("<a::B<T> as c::D<E>>::f::<U>"), "a::B::f");
+        assert_eq!(plain_path("<a::Device>::probe"), "a::Device::probe");
+        assert_eq!(plain_path("ns::put(int)"), "ns::put");
+        assert_eq!(plain_path("fill.isra.0"), "fill");
     }
 
     #[test]

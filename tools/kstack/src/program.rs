@@ -167,11 +167,11 @@ impl Program {
         let mut similar = Vec::new();
         for id in self.function_ids() {
             let full = self.function(id).name();
-            let path = names::stem(&full).split('(').next().unwrap_or_default();
+            let path = names::plain_path(&full);
             let is_meant = |candidate: &str| {
                 (candidate.strip_suffix(name)).is_some_and(|r| r.is_empty() || r.ends_with("::"))
             };
-            if (is_meant(&full) || is_meant(path)) && in_file(&id) {
+            if (is_meant(&full) || is_meant(&path)) && in_file(&id) {
                 found.push(id);
             } else if full.contains(name) {
                 similar.push(full);

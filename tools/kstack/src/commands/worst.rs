@@ -25,9 +25,9 @@ Examples:
 
 /// Show the deepest static call chain below a function, or below each entry point
 ///
-/// An entry point is a function that no direct call reaches. Chains follow calls, tail calls and
-/// cold parts, but know nothing of conditions, so the kernel may never take one. Where the stack
-/// can get deeper still, the figure is called a lower bound and the reasons are given.
+/// An entry point is a function of PATH that no direct call reaches. Chains follow calls, tail
+/// calls and cold parts, but know nothing of conditions, so the kernel may never take one. Where
+/// the stack can get deeper still, the figure is called a lower bound and the reasons are given.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -105,9 +105,22 @@ impl Args {
 
         let mut roots = match &self.function {
             Some(name) => self.find(&program, name)?,
-            None => graph.entry_points().to_vec(),
+            None => {
+                let is_in_path =
+                    |id: &FunctionId| program.binary(*id).path().starts_with(&self.path);
+                graph
+                    .entry_points()
+                    .iter()
+                    .copied()
+                    .filter(is_in_path)
+                    .collect()
+            }
         };
-        ensure!(!roots.is_empty(), "every entry point is excluded");
+        ensure!(
+            !roots.is_empty(),
+            "{}: it has no entry point; name a function",
+            self.path.display()
+        );
         roots.sort_by_key(|&root| Reverse(graph.depth(root)));
         let shown = if self.top == 0 { roots.len() } else { self.top };
         let chains = roots.iter().take(shown).map(|&root| graph.worst(root));

@@ -284,11 +284,14 @@ fn join_cold_parts(elf: &Elf<'_>, functions: &mut Vec<Definition>, scopes: &[Opt
     functions.retain(|function| !function.parts.is_empty());
 }
 
-/// Whether no local symbol names code, as after `strip --strip-unneeded`.
+/// Whether no local symbol names code or a file, as after `strip --strip-unneeded`.
 pub(crate) fn lacks_local_symbols(elf: &Elf<'_>) -> bool {
     !elf.symbols.iter().any(|symbol| {
         symbol.st_bind() == elf::STB_LOCAL
-            && matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_NOTYPE)
+            && matches!(
+                symbol.st_type(),
+                elf::STT_FUNC | elf::STT_NOTYPE | elf::STT_FILE
+            )
             && (elf.symbols.symbol_name(LE, symbol))
                 .is_ok_and(|name| !name.is_empty() && !name.starts_with(b"$"))
     })

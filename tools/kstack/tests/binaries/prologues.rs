@@ -79,6 +79,18 @@ fn call_frame_information_is_read() {
 }
 
 #[test]
+fn arm64_alternatives_are_not_taken_for_stripped_functions() {
+    let scratch = Scratch::with(&[]);
+    let replacement = ".subsection 1; .rept 16; mov x0, x1; .endr";
+    scratch.write("code.s", function("f", "ret") + replacement);
+    scratch.run(&format!("{ARM64} -c code.s"));
+    assert_eq!(
+        rows(&scratch.json("frames code.o")["frames"], &["function"]),
+        ["f"]
+    );
+}
+
+#[test]
 fn aliases_are_one_frame_and_bare_labels_are_functions() {
     let scratch = assembled(&format!(
         "{}.globl init_module; .set init_module, setup

@@ -134,6 +134,11 @@ fn crosses_from_module_to_module_to_kernel() {
         chain(&scratch, "driver.ko probe --with library.ko --with vmlinux"),
         expected
     );
+    let report = scratch.json("worst library.ko --with vmlinux");
+    assert_eq!(
+        rows(&report["chains"], &["function", "total"]),
+        ["helper 2048", "service 208"]
+    );
     scratch.refuses("worst vmlinux driver.ko", &["--with driver.ko"]);
 
     scratch.write("code.s", function("other", "ret"));

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Compares kstack's frame sizes with the Size column of the tracer's tables.
+
+usage: kstack_rows.py KSTACK VMLINUX < TABLES
+"""
+
+import collections
+import json
+import re
+import subprocess
+import sys
+
+ROW = re.compile(r"\s*(\d+)\)\s+(\d+)\s+(\d+)\s+(\S+)\+(0x\w+)/0x\w+$")
+
+EXACT = "equal to a fixed frame"
+WITHIN = "within a frame that kstack marks as not fixed"
+OTHER = "different"
+
+
+def classify(size, frames):
+    if any(frame["kind"] == "fixed" and frame["size"] == size for frame in frames):
+        return EXACT
+    for frame in frames:
+        most = float("inf") if frame["kind"] == "unbounded" else frame["size"]
+        if frame.get("fixed", frame["size"]) <= size <= most:
+            return WITHIN
+    return OTHER
+
+
+def main():
+    command = [sys.argv[1], "frames", "--format", "json", sys.argv[2]]
+    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    frames = collections.defaultdict(list)
+    for frame in report["frames"]:
+        for name in [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]:
+            frames[name].append(frame)
+
+    sites = set()
+    for row in filter(None, (ROW.match(line.rstrip()) for line in sys.stdin)):
+        number, depth, size, name, offset = row.groups()
+        # Row 0 is seen before its prologue, and the last row holds all up to the stack's top.
+        if number != "0" and depth != size:
+            sites.add((name.removesuffix(".cold"), offset, int(size)))
+    if not sites:
+        sys.exit("the tracer's tables have no rows")
+
+    counts = collections.defaultdict(list)
+    for name, offset, size in sorted(sites):
+        sizes = [frame["size"] for frame in frames[name]]
+        counts[classify(size, frames[name])].append(f"{name}+{offset} {size} for {sizes}")
+    print(f"the tracer's rows: {len(sites)} different call sites")
+    for kind in (EXACT, WITHIN, OTHER):
+        print(f"  {len(counts[kind]):6}  {kind}")
+    for example in counts[OTHER]:
+        print(f"{'':10}{example}")
+    return 1 if counts[OTHER] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
