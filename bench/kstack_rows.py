@@ -11,6 +11,8 @@ import subprocess
 import sys
 
 ROW = re.compile(r"\s*(\d+)\)\s+(\d+)\s+(\d+)\s+(\S+)\+(0x\w+)/0x\w+$")
+# The registers that an interrupt saves are in the row of its entry code and the row after that.
+INTERRUPT_ENTRY = ("asm_sysvec_", "asm_common_", "asm_exc_")
 
 EXACT = "equal to a fixed frame"
 WITHIN = "within a frame that kstack marks as not fixed"
@@ -35,12 +37,15 @@ def main():
         for name in [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]:
             frames[name].append(frame)
 
-    sites = set()
+    sites, interrupted, callee = set(), set(), ""
     for row in filter(None, (ROW.match(line.rstrip()) for line in sys.stdin)):
         number, depth, size, name, offset = row.groups()
         # Row 0 is seen before its prologue, and the last row holds all up to the stack's top.
         if number != "0" and depth != size:
-            sites.add((name.removesuffix(".cold"), offset, int(size)))
+            at_interrupt = name.startswith(INTERRUPT_ENTRY) or callee.startswith(INTERRUPT_ENTRY)
+            site = (name.removesuffix(".cold"), offset, int(size))
+            (interrupted if at_interrupt else sites).add(site)
+        callee = name
     if not sites:
         sys.exit("the tracer's tables have no rows")
 
@@ -49,6 +54,7 @@ def main():
         sizes = [frame["size"] for frame in frames[name]]
         counts[classify(size, frames[name])].append(f"{name}+{offset} {size} for {sizes}")
     print(f"the tracer's rows: {len(sites)} different call sites")
+    print(f"  {len(interrupted):6}  more left out: they hold an interrupt's saved registers")
     for kind in (EXACT, WITHIN, OTHER):
         print(f"  {len(counts[kind]):6}  {kind}")
     for example in counts[OTHER]:

@@ -148,3 +148,18 @@ fn a_binary_does_not_differ_from_its_own_su_file() {
         assert_eq!(changed, [""; 0], "{compiler}");
     }
 }
+
+#[test]
+fn a_function_of_an_included_file_is_found_in_the_binary() {
+    let scratch = Scratch::with(&[]);
+    scratch.write(
+        "part.c",
+        "static __attribute__((used)) void part(void) {}\n",
+    );
+    scratch.write("whole.c", "#include \"part.c\"\nvoid whole(void) {}\n");
+    scratch.run(&format!("{GCC} -O2 -g -fstack-usage -c whole.c"));
+    assert_eq!(
+        scratch.run("kstack delta whole.su whole.o"),
+        "2 compared: 0 grew, 0 shrank, 0 new, 0 gone\n"
+    );
+}
