@@ -2,9 +2,49 @@
 # shellcheck shell=bash
 # The programs that run in a guest.
 
+# The guest's architecture, as compilers and as Debian name it.
+guest_machine() { echo "${KERNEL_ARCH/arm64/aarch64}"; }
+guest_debian_arch() { echo "${KERNEL_ARCH/x86_64/amd64}"; }
+
+is_cross() { [[ $(guest_machine) != "$(uname -m)" ]]; }
+
+# Sets SYSROOT to busybox and the C libraries of a guest that is not of this machine's kind.
+ensure_sysroot() {
+	SYSROOT=$TOOLS/sysroot-$KERNEL_ARCH
+	[[ -d $SYSROOT ]] || locked apt fetch_sysroot
+}
+
+fetch_sysroot() {
+	has_apt || die "there is no apt here, which fetching programs for an $KERNEL_ARCH guest needs"
+	[[ -d $SYSROOT ]] || step "Unpacking busybox and the C library for $KERNEL_ARCH" "sysroot-$KERNEL_ARCH" \
+		unpack_with_dependencies "$(guest_debian_arch)" "$SYSROOT" \
+		busybox-static libc6-dev "libgcc-$(gcc -dumpversion)-dev"
+}
+
+# Sets RUST_SYSROOT to the guest's standard library, which only the same rustc can read.
+ensure_rust_sysroot() {
+	RUST_SYSROOT=$TOOLS/rust-std-$KERNEL_ARCH-$(rustc --version | digest)
+	[[ -d $RUST_SYSROOT ]] || locked apt fetch_rust_sysroot
+}
+
+fetch_rust_sysroot() {
+	private_apt "$(guest_debian_arch)" apt-get update >/dev/null 2>&1 || true
+	[[ -d $RUST_SYSROOT ]] || step "Unpacking Rust's library for $KERNEL_ARCH" "rust-std-$KERNEL_ARCH" \
+		unpack_packages "$(guest_debian_arch)" "$RUST_SYSROOT" libstd-rust-web-dev
+}
+
+# What makes clang build for the guest, one argument a line.
+cross_arguments() {
+	printf '%s\n' "--target=$(guest_machine)-linux-gnu" "--sysroot=$SYSROOT" \
+		"--gcc-toolchain=$SYSROOT/usr" "--ld-path=$(llvm_tool ld.lld)"
+}
+
 # Sets BUSYBOX to a static busybox for the guest.
 ensure_busybox() {
-	if has_apt; then
+	if is_cross; then
+		ensure_sysroot
+		BUSYBOX=$(find "$SYSROOT" -type f -path '*/bin/busybox')
+	elif has_apt; then
 		# Installing busybox-static would remove the user's busybox.
 		private_package busybox busybox-static
 		BUSYBOX=$(find "$TOOLS/busybox" -type f -path '*/bin/busybox')
@@ -24,16 +64,37 @@ ensure_kstack() {
 
 build_kstack() {
 	is_current "$KSTACK.built" "$1" && return
-	step "Building kstack" kstack \
-		cargo build --locked --release --manifest-path "$ROOT/tools/kstack/Cargo.toml"
+	local build=(cargo build --locked --release --manifest-path "$ROOT/tools/kstack/Cargo.toml") target=
+	if is_cross; then
+		ensure_sysroot
+		ensure_rust_sysroot
+		target=$(guest_machine)-unknown-linux-gnu
+		build=(env "CARGO_ENCODED_RUSTFLAGS=$(cross_rust_flags)" "${build[@]}" --target "$target")
+	fi
+	step "Building kstack${target:+ for $KERNEL_ARCH}" kstack "${build[@]}"
 	mkdir -p "$TOOLS"
-	install "$CARGO_TARGET_DIR/release/kstack" "$KSTACK.new"
+	install "$CARGO_TARGET_DIR/$target/release/kstack" "$KSTACK.new"
 	mv "$KSTACK.new" "$KSTACK"
 	echo "$1" >"$KSTACK.built"
 }
 
+# The program is static, because ldd cannot name another architecture's libraries.
+cross_rust_flags() {
+	{
+		printf '%s\n' "--sysroot=$RUST_SYSROOT/usr" -Ctarget-feature=+crt-static "-Clinker=$(llvm_tool clang)"
+		cross_arguments | sed 's/^/-Clink-arg=/'
+	} | paste -sd $'\x1f'
+}
+
 # guest_cc ARGUMENT...: compiles and links a static program for the guest.
-guest_cc() { gcc -static -O2 -Wall -Wextra -Werror -pthread "$@"; }
+guest_cc() {
+	local compiler=(gcc)
+	if is_cross; then
+		ensure_sysroot
+		mapfile -t compiler < <(llvm_tool clang && cross_arguments)
+	fi
+	"${compiler[@]}" -static -O2 -Wall -Wextra -Werror -pthread "$@"
+}
 
 # Sets EXT4_IMAGE to a compressed, empty file system. busybox cannot make one.
 ensure_ext4_image() {
