@@ -54,10 +54,6 @@ impl Chain {
         self.depth_of(0)
     }
 
-    pub(crate) fn outermost_depth(&self) -> u32 {
-        self.depth_of(self.len.wrapping_sub(1))
-    }
-
     fn depth_of(&self, row: usize) -> u32 {
         match self.stack_trace_index.get(row) {
             Some(&depth) if row < self.len => depth,

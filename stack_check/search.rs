@@ -36,6 +36,7 @@ pub(crate) fn search(
     let mut rows = Rows {
         chain,
         layout,
+        traced,
         outcome: Outcome::Whole,
     };
     let mut inner = location(&traced);
@@ -48,7 +49,7 @@ pub(crate) fn search(
     for _ in 0..=traced.deepest / WORD {
         let frame = match callers() {
             Step::Frame(frame) => frame,
-            Step::End => return rows.finish(&traced),
+            Step::End => return rows.finish(),
             Step::Lost => break,
             Step::Hook => return Outcome::Inflated,
         };
@@ -66,7 +67,7 @@ pub(crate) fn search(
         }
     }
     rows.add(inner, None);
-    rows.finish(&traced)
+    rows.finish()
 }
 
 fn location(frame: &Frame) -> Location {
@@ -96,6 +97,7 @@ fn find_slot(frame: &Frame, limit: usize, word: &impl Fn(usize) -> usize) -> Opt
 struct Rows<'a> {
     chain: &'a mut Chain,
     layout: Layout,
+    traced: Frame,
     outcome: Outcome,
 }
 
@@ -114,25 +116,26 @@ impl Rows<'_> {
 
     /// The outermost row has no upper bound, unless it is the traced function's.
     fn close_without_name(&mut self) {
-        match self.chain.len() {
-            0 => {}
-            1 => {
-                let entry = self.layout.size_at_entry() as u32;
-                let rest = self.chain.outermost_depth().saturating_sub(entry);
-                self.chain.push(None, rest);
-            }
-            _ => self.chain.disown_outermost(),
+        self.keep_traced();
+        if self.chain.len() == 1 {
+            let entry = self.layout.size_at_entry() as u32;
+            self.chain
+                .push(None, self.chain.depth().saturating_sub(entry));
+        } else {
+            self.chain.disown_outermost();
         }
     }
 
-    /// The shift leaves nothing of a chain of one frame, so that frame is kept as it is.
-    fn finish(mut self, traced: &Frame) -> Outcome {
+    /// If the shift has no index for the traced function, that keeps its own.
+    fn keep_traced(&mut self) {
         if self.chain.len() == 0 {
-            self.add(location(traced), Some(traced.deepest));
-            if self.outcome != Outcome::Whole {
-                self.close_without_name();
-            }
+            self.chain
+                .push(Some(location(&self.traced)), self.traced.deepest as u32);
         }
+    }
+
+    fn finish(mut self) -> Outcome {
+        self.keep_traced();
         self.outcome
     }
 }

@@ -1,5 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod filter_syntax;
+mod function_table;
+mod gone;
+mod histogram;
+mod runners_up;
+mod search;
+mod seen;
+
+use crate::stack_check::chain::{Chain, Location};
 use proptest::test_runner::{Config, RngSeed};
 
 /// Property tests try the same cases on every run.
@@ -20,4 +29,32 @@ fn seeded(cases: u32) -> Config {
 unsafe fn zeroed<T>() -> Box<T> {
     // SAFETY: The caller vouches that zeroes are a valid `T`.
     unsafe { Box::new_zeroed().assume_init() }
+}
+
+fn empty_chain() -> Box<Chain> {
+    // SAFETY: `Chain` derives `Zeroable`.
+    unsafe { zeroed() }
+}
+
+/// A chain of these addresses and frame sizes, innermost first.
+fn chain_of(frames: &[(usize, u32)]) -> Box<Chain> {
+    let mut chain = empty_chain();
+    let mut depth = frames.iter().map(|frame| frame.1).sum();
+    for &(address, size) in frames {
+        let interrupted = false;
+        assert!(chain.push(
+            Some(Location {
+                address,
+                interrupted
+            }),
+            depth
+        ));
+        depth -= size;
+    }
+    chain
+}
+
+fn zeroed_words<const N: usize>() -> Box<[std::sync::atomic::AtomicU64; N]> {
+    // SAFETY: Zeroes are valid atomics.
+    unsafe { zeroed() }
 }

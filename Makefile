@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+CRATES := selftests/host tools/kstack
+
+# The scripts read these from the environment.
+export KERNEL KERNEL_SRC
+
+# What was set on the command line, such as LLVM=1, is meant for Kbuild.
+KBUILD := scripts/kbuild '$(KDIR)' $(filter-out KDIR=%,$(MAKEOVERRIDES))
+
+.PHONY: modules modules_install clean install-tree run test test-host test-all stress bench lint help
+
+modules modules_install clean:
+	@$(KBUILD) $@
+
+install-tree:
+	@scripts/install-tree "$$KERNEL_SRC"
+
+run:
+	@qemu/demo
+
+test-host:
+	@set -e; for crate in $(CRATES); do scripts/cargo test --locked --quiet --manifest-path $$crate/Cargo.toml; done
+
+test: test-host
+	@selftests/run --kernel $(or $(KERNEL),default)
+
+test-all: test-host
+	@selftests/run-all
+
+stress:
+	@selftests/stress/run
+
+bench:
+	@set -e; for bench in bench/*; do if [ -f $$bench ] && [ -x $$bench ]; then $$bench; echo; fi; done
+
+lint:
+	@.ci/lint
+
+help:
+	@echo 'make [KDIR=dir]                   build the module for a kernel'
+	@echo 'make install-tree KERNEL_SRC=dir  put the module and its patches into a kernel tree'
+	@echo 'make run                          trace a workload in a guest'
+	@echo 'make test [KERNEL=name]           host tests, then kselftests in a guest'
+	@echo 'make test-host                    host tests alone'
+	@echo 'make test-all                     kselftests on every kernel'
+	@echo 'make stress                       the long tests, on the debug kernel'
+	@echo 'make bench                        benchmarks beside the peers'
+	@echo 'make lint                         rustfmt, clippy, shellcheck and checkpatch'

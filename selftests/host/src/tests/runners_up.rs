@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::{chain_of, seeded, zeroed};
+use crate::stack_check::runners_up::{Origin, RunnersUp, Verdict, PLACES};
+use proptest::prelude::*;
+
+type Frames = Vec<(usize, u32)>;
+
+fn new_list() -> Box<RunnersUp> {
+    // SAFETY: `RunnersUp` derives `Zeroable`.
+    unsafe { zeroed() }
+}
+
+/// Each function takes a hundred addresses.
+fn offer(list: &mut RunnersUp, frames: &[(usize, u32)]) -> Verdict {
+    list.offer(&chain_of(frames), &Origin::default(), |at| {
+        at.address as u32 / 100
+    })
+}
+
+fn listed(list: &RunnersUp) -> Vec<Frames> {
+    let frames = |place: &crate::stack_check::runners_up::Place| {
+        let rows = place.chain().rows();
+        rows.map(|row| (row.location.unwrap().address, row.size))
+            .collect()
+    };
+    let mut chains: Vec<Frames> = list.places().map(frames).collect();
+    chains.sort_by_key(|frames| std::cmp::Reverse(depth(frames)));
+    chains
+}
+
+fn depth(frames: &Frames) -> u32 {
+    frames.iter().map(|frame| frame.1).sum()
+}
+
+#[test]
+fn prefixes_and_small_endings_share_a_place() {
+    let mut list = new_list();
+    assert_eq!(offer(&mut list, &[(100, 3000)]), Verdict::Listed);
+    assert_eq!(
+        offer(&mut list, &[(200, 100), (110, 3000)]),
+        Verdict::Listed
+    );
+    assert_eq!(
+        offer(&mut list, &[(300, 50), (120, 3000)]),
+        Verdict::Refused
+    );
+    assert_eq!(listed(&list), [[(200, 100), (110, 3000)]]);
+}
+
+#[test]
+fn a_quarter_is_where_chains_begin_to_differ() {
+    for (own, places) in [(992, 1), (1000, 2)] {
+        let mut list = new_list();
+        offer(&mut list, &[(200, 2000), (100, 3000)]);
+        offer(&mut list, &[(300, own), (100, 3000)]);
+        assert_eq!(listed(&list).len(), places);
+    }
+}
+
+#[test]
+fn the_seventeenth_chain_evicts_the_shallowest() {
+    let mut list = new_list();
+    for number in 1..=PLACES {
+        assert_eq!(list.bar(), 0);
+        offer(&mut list, &[(number * 100, 1000 + number as u32)]);
+    }
+    assert_eq!(list.bar(), 1001);
+    assert_eq!(offer(&mut list, &[(5000, 1001)]), Verdict::Refused);
+    assert_eq!(offer(&mut list, &[(5000, 1500)]), Verdict::Evicted);
+    assert_eq!(list.bar(), 1002);
+    assert_eq!(
+        offer(&mut list, &[(200, 1002), (300, 1003)]),
+        Verdict::MadeRoom
+    );
+    assert_eq!((list.bar(), listed(&list).len()), (0, PLACES - 1));
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    #[test]
+    fn the_deepest_is_listed_and_no_two_are_alike(
+        chains in prop::collection::vec(prop::collection::vec((100..4000_usize, 8..900_u32), 1..9), 1..80),
+    ) {
+        let mut list = new_list();
+        for frames in &chains {
+            offer(&mut list, frames);
+        }
+        let listed = listed(&list);
+        prop_assert_eq!(Some(depth(&listed[0])), chains.iter().map(depth).max());
+        for (index, shallower) in listed.iter().enumerate() {
+            prop_assert!(chains.contains(shallower));
+            for deeper in listed[..index].iter().filter(|deeper| depth(deeper) > depth(shallower)) {
+                let is_own = |own: &&(usize, u32)| deeper.iter().all(|other| other.0 / 100 != own.0 / 100);
+                let own: u32 = shallower.iter().filter(is_own).map(|frame| frame.1).sum();
+                prop_assert!(own * 4 >= depth(shallower));
+            }
+        }
+    }
+}

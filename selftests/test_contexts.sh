@@ -1,0 +1,83 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Interrupt stacks, and the contexts in which nothing may be recorded.
+# shellcheck source=selftests/stack.sh
+. "$(dirname "$0")/stack.sh"
+
+never_mixed() {
+	measures depth 4000
+	cat stack_trace >/tmp/task
+	measures_irq "$1"
+	expect_between "$(cat stack_max_size_irq)" 6000 "$STACK_SIZE"
+	cmp stack_trace /tmp/task
+
+	cat stack_trace_irq >/tmp/irq
+	expect_no_match 'fixture_write|do_syscall' /tmp/irq
+	measures depth 9000
+	cmp stack_trace_irq /tmp/irq
+}
+
+on_every_cpu() {
+	local cpu
+	for cpu in $(seq 0 $(($(nproc) - 1))); do
+		put 0 stack_max_size_irq
+		taskset -c "$cpu" sh -c "echo hardirq >$FIXTURE"
+		expect_noted stack_trace_irq stack_max_size_irq
+	done
+}
+
+hotplug() {
+	put 0 /sys/devices/system/cpu/cpu1/online
+	measures clean
+	put 1 /sys/devices/system/cpu/cpu1/online
+	put 0 stack_max_size
+	taskset -c 1 sh -c "echo clean >$FIXTURE"
+	expect_noted stack_trace stack_max_size
+	on_every_cpu
+}
+
+hotplug_unfiltered() {
+	put '' stack_trace_filter
+	put 0 stack_max_size
+	put 8 stack_floor
+	put 0 /sys/devices/system/cpu/cpu1/online
+	put 1 /sys/devices/system/cpu/cpu1/online
+	put 0 stack_floor
+	expect_match 'cpu_(down|up)' stack_functions
+	rows stack_trace_top >/dev/null
+}
+
+rcu_idle() {
+	put 0 stack_max_size
+	chain rcu_idle
+	expect_equal "$(cat stack_max_size)" 0
+	expect_equal "$(counter skipped_rcu_idle)" 1
+}
+
+nmi() {
+	load_fixture fixture_nmi
+	put nmi_probe stack_trace_filter
+	put 0 stack_max_size
+	put 0 stack_max_size_irq
+	put 'send 5' /sys/kernel/debug/fixture_nmi
+	expect_equal "$(counter skipped_nmi)" 5
+	expect_equal "$(cat stack_max_size) $(cat stack_max_size_irq)" '0 0'
+}
+
+reset_stats() {
+	expect_match ' [1-9]' stats
+	put 0 stats
+	expect_no_match ' [1-9]' stats
+}
+
+put chain_probe stack_trace_filter
+put 1 enabled
+check "a 6 KB chain in a hard interrupt is exact, and apart from tasks' chains" never_mixed hardirq
+check_if '!PREEMPT_RT' "the same in a soft interrupt" never_mixed softirq
+check "each CPU's interrupt stack is measured from its own top" on_every_cpu
+check_if HOTPLUG_CPU "both kinds of stack are exact on a CPU that has been offline" hotplug
+check_if SMP "a call with RCU not watching is skipped and counted" rcu_idle
+check_if 'X86_64 SMP' "calls in NMIs are skipped and counted" nmi
+check_if SMP "the counters can be reset" reset_stats
+check_if HOTPLUG_CPU "a CPU goes and comes with every function recorded" hotplug_unfiltered
+finish

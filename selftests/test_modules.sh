@@ -1,0 +1,121 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Modules that come and go: those in the tables, and the tracer itself.
+# shellcheck source=selftests/stack.sh
+. "$(dirname "$0")/stack.sh"
+
+# Loads fixture_tan until it gets the address that fixture_red had.
+load_tan_at() {
+	load_fixture fixture_tan
+	[ "$(cat /sys/kernel/debug/fixture_tan)" != "$1" ] || return 0
+	unload fixture_tan
+	return 1
+}
+
+names_outlive_module() {
+	local address file
+	load_fixture fixture_red
+	address=$(cat /sys/kernel/debug/fixture_red)
+	put red_probe stack_trace_filter
+	put 1000 stack_floor
+	put 1 enabled
+	put run /sys/kernel/debug/fixture_red
+	put 0 enabled
+	for file in stack_trace stack_trace_top stack_functions; do
+		expect_match 'red_probe.* \[fixture_red\]' "$file"
+		cat "$file" >"/tmp/$file"
+	done
+
+	unload fixture_red
+	eventually load_tan_at "$address"
+	for file in stack_trace stack_trace_top stack_functions; do
+		diff "/tmp/$file" "$file"
+	done
+	unload fixture_tan
+	put 0 stack_floor
+}
+
+filter_loses_module() {
+	load_fixture fixture_red
+	put red_probe stack_trace_filter
+	put 1 enabled
+	unload fixture_red
+	put 0 stack_max_size
+	load_fixture fixture_tan
+	expect_equal "$(cat stack_trace_filter) $(cat stack_max_size) $(patched)" ' 0 '
+	unload fixture_tan
+	echo chain_probe >>stack_trace_filter
+	measures clean
+}
+
+init_code_keeps_name() {
+	put '' stack_trace_filter
+	put 0 stack_max_size
+	load_fixture fixture_red
+	unload fixture_red
+	put 0 enabled
+	load_fixture fixture_tan
+	unload fixture_tan
+	expect_match 'red_deep.* \[fixture_red\]' stack_trace
+	expect_match '(twin_init|init_module).* \[fixture_red\]' stack_trace
+}
+
+parameters() {
+	rmmod rust_stack_tracer
+	modprobe rust_stack_tracer enabled=1 filter=chain_probe,vfs_read,!vfs_read
+	cd "$TRACER"
+	expect_equal "$(cat enabled) $(cat stack_trace_filter)" '1 chain_probe [fixture_stack]'
+	measures clean
+}
+
+bad_parameter() {
+	rmmod rust_stack_tracer
+	expect_error nvalid modprobe rust_stack_tracer enabled=1 filter=no_such_function
+	dmesg | tail -n 3 >/tmp/said
+	expect_match "'no_such_function' matches no function" /tmp/said
+	expect_equal "$(patched)" ''
+	[ ! -e "$TRACER" ] || fail "the directory was left behind"
+}
+
+unload_while_enabled() {
+	modprobe rust_stack_tracer enabled=1
+	put 8 "$TRACER/stack_floor"
+	put 8 "$TRACER/stack_warn_size"
+	chain depth 9000
+	rmmod rust_stack_tracer
+	expect_equal "$(patched)" ''
+	chain depth 10000
+}
+
+# An open file keeps the module, and so stays usable.
+unload_with_file_open() {
+	modprobe rust_stack_tracer
+	exec 3<"$1"
+	expect_error 'unavailable' rmmod rust_stack_tracer
+	expect_match Depth /dev/fd/3
+	exec 3<&-
+	rmmod rust_stack_tracer
+	[ ! -e "$1" ] || fail "$1 was left behind"
+}
+
+unload_with_sysctl_open() {
+	modprobe rust_stack_tracer
+	exec 3</proc/sys/kernel/stack_tracer_enabled
+	rmmod rust_stack_tracer
+	expect_error 'No such file' cat <&3
+}
+
+check "frames keep their names when another module takes their addresses" names_outlive_module
+check "a filter whose module has gone traces nothing, not everything" filter_loses_module
+check "so do frames of a module's init code" init_code_keeps_name
+
+cd / || exit
+if has_config !RUST_STACK_TRACER; then
+	check "enabled= and filter= act at load" parameters
+	check "a bad filter= fails the load, says why and leaves nothing" bad_parameter
+	check "unloading with everything on unpatches the kernel" unload_while_enabled
+	check "a file open in debugfs holds the module" unload_with_file_open "$TRACER/stack_trace"
+	check_if '!STACK_TRACER' "so does one in tracefs" unload_with_file_open "$TRACEFS/stack_trace"
+	check_if '!STACK_TRACER' "an open sysctl is revoked" unload_with_sysctl_open
+fi
+finish

@@ -1,0 +1,35 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# The kernel's own test of the stack tracer and trace-cmd, both unchanged, against ours.
+# It needs a copy of tools/testing/selftests/ftrace in or beside this directory.
+# shellcheck source=selftests/stack.sh
+. "$(dirname "$0")/stack.sh"
+
+require '!STACK_TRACER' TRACE_MODULE_FILES X86_64
+
+kernels_test() {
+	cd "$HERE/ftrace" || cd "$HERE/../ftrace"
+	./ftracetest -v -l /tmp/ftracetest test.d/ftrace/func_stack_tracer.tc | tee /tmp/said
+	expect_match '^# of passed: +1$' /tmp/said
+}
+
+with_trace_cmd() {
+	put chain_probe stack_trace_filter
+	trace-cmd stack --reset
+	trace-cmd stack --start
+	expect_equal "$(cat enabled)" 1
+	chain clean
+	trace-cmd stack >/tmp/said
+	expect_match 'stack tracer running' /tmp/said
+	grep -v '^(' /tmp/said >/tmp/shown
+	expect_noted /tmp/shown stack_max_size
+
+	trace-cmd stack --reset
+	expect_equal "$(cat stack_max_size)" 0
+	trace-cmd stack --stop
+	expect_equal "$(cat enabled)" 0
+}
+
+check "func_stack_tracer.tc" kernels_test
+check "trace-cmd stack starts, shows, resets and stops" with_trace_cmd
+finish
