@@ -89,6 +89,15 @@ def frames_of(kstack, path):
     return json.loads(result.stdout)["frames"]
 
 
+def by_name(frames):
+    named = collections.defaultdict(list)
+    for frame in frames:
+        names = [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]
+        for name in {unnumbered(name) for name in names}:
+            named[name].append(frame)
+    return named
+
+
 def compare(title, units, frames_by_unit):
     """Prints how the frames agree with the .su files, and returns whether the target is met."""
     counts = collections.defaultdict(list)
@@ -97,13 +106,9 @@ def compare(title, units, frames_by_unit):
         frames = frames_by_unit(su)
         if frames is None:
             continue
-        by_name = collections.defaultdict(list)
-        for frame in frames:
-            names = [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]
-            for name in {unnumbered(name) for name in names}:
-                by_name[name].append(frame)
+        named = by_name(frames)
         for name, written in read_su(su).items():
-            found = sorted(by_name[name], key=lambda frame: frame["size"])
+            found = sorted(named[name], key=lambda frame: frame["size"])
             absent += max(len(written) - len(found), 0)
             for frame, expected in zip(found, sorted(written)):
                 kind = classify(frame, expected, su.with_suffix(".o"))
@@ -112,7 +117,7 @@ def compare(title, units, frames_by_unit):
     total = sum(map(len, counts.values()))
     if total == 0:
         sys.exit(f"{title}: no function could be compared")
-    print(f"{title}: {total} functions; {absent} more in .su files have no symbol there")
+    print(f"{title}: {total} functions; {absent} more of the .su files were not found")
     for kind in (SAME, ARGUMENTS, ROUNDED, OTHER):
         if counts[kind]:
             print(f"  {len(counts[kind]):6} {len(counts[kind]) / total:8.3%}  {kind}")
@@ -121,12 +126,27 @@ def compare(title, units, frames_by_unit):
     return len(counts[OTHER]) <= total * (1 - TARGET)
 
 
-def by_source(kstack, vmlinux, build):
-    """Finds a unit's frames in a vmlinux: fs/select.su is about fs/select.c."""
-    frames = collections.defaultdict(list)
-    for frame in frames_of(kstack, vmlinux):
-        frames[os.path.splitext(frame.get("file", ""))[0]].append(frame)
-    return lambda su: frames.get(str(su.relative_to(build).with_suffix("")), [])
+def by_source(kstack, vmlinux, build, units):
+    """Finds a unit's frames in a vmlinux."""
+    frames = frames_of(kstack, vmlinux)
+    if any(frame.get("file") == "init/main.c" for frame in frames):
+        # Debug information names each function's file, and fs/select.su is about fs/select.c.
+        by_file = collections.defaultdict(list)
+        for frame in frames:
+            by_file[os.path.splitext(frame.get("file", ""))[0]].append(frame)
+        return lambda su: by_file[str(su.relative_to(build).with_suffix(""))]
+
+    # Without it, only a name that one unit alone has can be placed.
+    users = collections.Counter(name for su in units for name in read_su(su))
+    named = by_name(frames)
+    return lambda su: list(
+        {
+            frame["address"]: frame
+            for name in read_su(su)
+            if users[name] == 1
+            for frame in named[name]
+        }.values()
+    )
 
 
 def main():
@@ -139,12 +159,13 @@ def main():
     is_met = compare("objects", units, lambda su: frames_of(kstack, su.with_suffix(".o")))
     vmlinux = build / "vmlinux"
     if vmlinux.exists():
-        is_met &= compare("vmlinux", units, by_source(kstack, vmlinux, build))
+        is_met &= compare("vmlinux", units, by_source(kstack, vmlinux, build, units))
         with tempfile.TemporaryDirectory() as scratch:
             bare = Path(scratch, "vmlinux")
             renames = [f"--rename-section={name}=.hidden{name}" for name in UNWIND_TABLES]
             run(f"llvm-objcopy{LLVM}", *renames, vmlinux, bare)
-            is_met &= compare("vmlinux, no unwind tables", units, by_source(kstack, bare, build))
+            in_bare = by_source(kstack, bare, build, units)
+            is_met &= compare("vmlinux, no unwind tables", units, in_bare)
     return 0 if is_met else 1
 
 

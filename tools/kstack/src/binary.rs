@@ -53,7 +53,8 @@ pub enum Callee {
 pub struct Call {
     /// The address after the instruction.
     pub return_address: u64,
-    /// The caller's bytes on the stack during the call: the Size of its row in a stack trace.
+    /// The caller's bytes on the stack during the call: the Size of its row in a stack trace. For a
+    /// realigned frame it is the most that the row can show.
     pub depth: u64,
     /// What is called.
     pub callee: Callee,

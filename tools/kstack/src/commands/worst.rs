@@ -23,6 +23,9 @@ Examples:
   kstack worst --exclude panic,printk --top 5 build/
   kstack worst driver.ko driver_probe --with vmlinux";
 
+/// Nearly everything can reach these, and they can reach nearly everything.
+const REPORTS_ERRORS: [&str; 2] = ["panic", "_printk"];
+
 /// Show the deepest static call chain below a function, or below each entry point
 ///
 /// An entry point is a function of PATH that no direct call reaches. Chains follow calls, tail
@@ -158,6 +161,16 @@ impl Report<'_> {
                 writeln!(out)?;
             }
             chain.write(out, with_binaries)?;
+        }
+        let mut steps = self
+            .chains
+            .iter()
+            .flat_map(|chain| chain.steps.iter().skip(1));
+        if steps.any(|step| REPORTS_ERRORS.contains(&step.function.as_str())) {
+            writeln!(
+                out,
+                "\nTo leave out the paths that report errors: --exclude panic,printk"
+            )?;
         }
         let (shown, count) = (self.chains.len(), self.count);
         if shown < count {

@@ -91,6 +91,11 @@ fn says_why_a_figure_is_a_lower_bound() {
 #[test]
 fn paths_can_be_excluded() {
     let scratch = with_calls();
+    assert!(
+        scratch
+            .run("kstack worst calls.o noisy")
+            .contains("--exclude panic,printk")
+    );
     let noisy = |excluded| chain(&scratch, &format!("calls.o noisy --exclude {excluded}"));
     assert_eq!(noisy("pan*"), "520: noisy 20, _printk 500; ");
     assert_eq!(noisy("panic,printk"), "120: noisy 20, leaf 100; ");
