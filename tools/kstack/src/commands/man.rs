@@ -3,7 +3,7 @@
 //! `kstack man`.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -36,9 +36,29 @@ impl Args {
                 .with_context(|| format!("cannot write man pages to {}", dir.display()))?;
         } else {
             let mut out = Output::stdout();
-            Man::new(Cli::command()).render(&mut out)?;
+            write_whole_manual(&mut out)?;
             out.flush()?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Writes the main page with a section for each subcommand, so that it stands alone.
+fn write_whole_manual(out: &mut impl Write) -> io::Result<()> {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    Man::new(root.clone()).render(out)?;
+    for command in root.get_subcommands() {
+        let (page, mut text) = (Man::new(command.clone()), Vec::new());
+        page.render_synopsis_section(&mut text)?;
+        page.render_description_section(&mut text)?;
+        page.render_options_section(&mut text)?;
+        if command.get_after_help().is_some() {
+            page.render_extra_section(&mut text)?;
+        }
+        writeln!(out, ".SH \"KSTACK {}\"", command.get_name().to_uppercase())?;
+        let subsections = String::from_utf8_lossy(&text).replace("\n.SH ", "\n.SS ");
+        out.write_all(subsections.as_bytes())?;
+    }
+    Ok(())
 }

@@ -31,6 +31,7 @@ fn help_completions_and_man_pages_know_every_command() {
         );
         assert!(scratch.path(&format!("man/kstack-{command}.1")).is_file());
     }
+    assert!(scratch.run("kstack man").contains(r"max\-growth"));
     scratch.refuses("frames", &["<PATH>"]);
 }
 

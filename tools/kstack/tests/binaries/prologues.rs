@@ -40,8 +40,8 @@ fn assembled(source: &str) -> Scratch {
 
 #[test]
 fn orc_is_read_whatever_its_numbering() {
-    // The base register and the type as 6.12 numbers them, and in two other ways.
-    for rule in ["0x0205", "0x0005", "0x0203"] {
+    // The base register and the type as 6.12 and 7.3 number them, and with another type.
+    for rule in ["0x0205", "0x0203", "0x0005"] {
         let scratch = Scratch::with(&["orc.S"]);
         scratch.run(&format!("{X86} -DRULE={rule} -c orc.S -o code.o"));
         scratch.run("ld.lld code.o -o linked");
