@@ -7,6 +7,10 @@ PATH=$HERE:$PATH
 # shellcheck source=selftests/lib.sh
 . "$HERE/lib.sh"
 
+# kselftest installs modules in a directory of their own.
+FIXTURES=$HERE
+[ ! -d "$HERE/fixtures" ] || FIXTURES=$HERE/fixtures
+
 TRACER=/sys/kernel/debug/rust_stack_tracer
 TRACEFS=/sys/kernel/tracing
 
@@ -19,12 +23,12 @@ require() {
 
 is_loaded() { grep -q "^$1 " /proc/modules; }
 
-load_fixture() { is_loaded "$1" || insmod "$HERE/$1.ko"; }
+load_fixture() { is_loaded "$1" || insmod "$FIXTURES/$1.ko"; }
 
 unload() { ! is_loaded "$1" || rmmod "$1"; }
 
 # put TEXT FILE: `echo`, as a command that other commands can run.
-put() { printf '%s\n' "$1" >"$2"; }
+put() { echo "$1" >"$2"; }
 
 # counter NAME: a line of the stats file.
 counter() { awk -v name="$1" '$1 == name { print $2 }' "$TRACER/stats"; }
@@ -45,7 +49,7 @@ fresh_tracer() {
 
 unload_fixtures() {
 	local module
-	for module in "$HERE"/fixture_*.ko; do
+	for module in "$FIXTURES"/fixture_*.ko; do
 		unload "$(basename "$module" .ko)"
 	done
 }

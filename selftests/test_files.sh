@@ -63,7 +63,7 @@ globs() {
 	sort stack_trace_filter | diff /tmp/wanted -
 }
 
-add_pattern() { printf '%s\n' "$1" >>stack_trace_filter; }
+add_pattern() { echo "$1" >>stack_trace_filter; }
 
 bad_filter() {
 	put vfs_read stack_trace_filter

@@ -27,8 +27,13 @@ DEEP=$((STACK_SIZE * 11 / 16))
 BUCKET=$((STACK_SIZE * 12 / 16 / 1024))k
 
 large_leaf() {
+	local used size
 	start_thread leaf
-	expect_match "^$pid $(noted_depth) $STACK_SIZE " stack_usage
+	grep "^$pid " stack_usage >/tmp/line
+	read -r _ used size _ </tmp/line
+	# The compiler may keep a few words below the array.
+	expect_between "$used" "$(noted_depth)" $(($(noted_depth) + 32))
+	expect_equal "$size" "$STACK_SIZE"
 	stop_thread
 }
 

@@ -3,7 +3,7 @@
 //! Recognises a chain that has been unwound before, without unwinding it.
 //!
 //! A chain is known by the traced function, the depth and three *witnesses*: return addresses
-//! spread along it. An entry says where the witnesses lie and holds a hash of all five, so the
+//! spread over its bytes. An entry says where the witnesses lie and holds a hash of all five, so the
 //! test reads three words of the stack. Readers take no lock: an entry that is being replaced
 //! merely fails the test. Writers exclude one another.
 
@@ -76,11 +76,12 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         chain: &Chain,
         word: impl Fn(usize) -> usize,
     ) {
-        // A quarter, a half and three quarters of the way out.
+        // Chains that differ in a quarter of their bytes then differ in a witness, as a rule.
         let witness = |quarters: usize| {
-            let row = chain.len().wrapping_mul(quarters) / 4;
-            let depth = chain.row(row).map_or(0, |row| row.depth as usize);
-            u64::from((depth / WORD) as u16)
+            let byte = depth.wrapping_mul(quarters) / 4;
+            let rows = chain.rows().map(|row| row.depth as usize);
+            let holder = rows.take_while(|&depth| depth >= byte).last();
+            u64::from((holder.unwrap_or(0) / WORD) as u16)
         };
         let key = self.key(address, depth);
         let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;

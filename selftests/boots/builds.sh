@@ -1,0 +1,97 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# The ways to build the module for one's own kernel.
+# shellcheck source=selftests/boots/common.bash
+. "$(dirname "$0")/common.bash"
+
+only_on default
+
+# Makes `tree` out of those files of the unpatched kernel that the series touches.
+small_tree() {
+	local patch file
+	rm -rf tree
+	for file in Makefile $(sed -n 's|^+++ b/||p' "$SOURCE"/kernel/trace/rust_stack_tracer/patches/*); do
+		install -D -m 644 "$SOURCE/$file" "tree/$file"
+	done
+	for patch in $(printf '%s\n' "$SOURCE"/kernel/trace/rust_stack_tracer/patches/* | tac); do
+		patch -d tree -R -p1 -s --no-backup-if-mismatch <"$patch"
+	done
+}
+
+fingerprint() { find tree -type f -printf '%p %s %T@\n' -o -printf '%p\n' | sort; }
+
+install_tree() { make -s -C "$ROOT" install-tree "KERNEL_SRC=$PWD/${1:-tree}"; }
+
+repeatable() {
+	local before
+	small_tree
+	install_tree
+	expect_equal "$(grep -c rust_stack_tracer/ tree/kernel/trace/Makefile)" 1
+	cmp "$ROOT/stack_check.rs" tree/kernel/trace/rust_stack_tracer/stack_check.rs
+	before=$(fingerprint)
+	install_tree
+	expect_equal "$(fingerprint)" "$before"
+}
+
+all_or_nothing() {
+	local before
+	small_tree
+	sed -i '/proc_pid_stack/d' tree/fs/proc/base.c
+	before=$(fingerprint)
+	expect_error 'nothing was changed' install_tree
+	expect_equal "$(fingerprint)" "$before"
+	expect_error 'not a Linux source tree' install_tree tree/fs
+}
+
+# loads FILE: that module works in a guest.
+loads() {
+	cp "$1" built.ko
+	boot 0 --no-load --file built.ko -- sh -c 'insmod built.ko enabled=1 filter=vfs_read
+		read -r _ </proc/uptime; cat /sys/kernel/tracing/stack_trace /proc/modules'
+	expect_match '0\).* vfs_read\+' stdout
+}
+
+build_in_tree() {
+	install_series
+	kernel_make -s modules
+	cp "$BUILD/vmlinux.symvers" "$BUILD/Module.symvers"
+}
+
+in_tree() {
+	locked "kernel-$KERNEL_ID" build_in_tree
+	loads "$BUILD/kernel/trace/rust_stack_tracer/rust_stack_tracer.ko"
+	expect_no_match 'out-of-tree' stderr
+}
+
+copy_checkout() {
+	mkdir "$1"
+	tar -C "$ROOT" --exclude=.git --exclude=target --exclude=./tools --exclude=./out -cf - . | tar -C "$1" -xf -
+}
+
+out_of_tree() {
+	copy_checkout checkout
+	make -s -C checkout "KDIR=$BUILD"
+	loads checkout/rust_stack_tracer.ko
+}
+
+# This uses the module that out_of_tree built.
+kselftest_install() {
+	local variables
+	mapfile -t variables < <(kernel_make_variables | grep -v '^KCFLAGS')
+	make -s -C checkout/selftests "${variables[@]}" "KDIR=$BUILD" "INSTALL_PATH=$PWD/installed" install
+	ls installed/{test_exact.sh,lib.sh,table.awk,poll_event,settings} installed/fixtures/fixture_stack.ko
+	boot 0 --file installed -- installed/test_contexts.sh
+}
+
+missing_option() {
+	expect_error CONFIG_DEBUG_FS make -s -C checkout "KDIR=$BUILD" CONFIG_DEBUG_FS=
+	expect_error 'not a configured kernel' make -s -C checkout KDIR=/nonexistent
+}
+
+check "install-tree can be repeated, and then touches nothing" repeatable
+check "install-tree changes nothing if a patch does not apply" all_or_nothing
+check "CONFIG_RUST_STACK_TRACER=m builds a working module in the tree" in_tree
+check "make KDIR=... builds a working module" out_of_tree
+check "kselftest's lib.mk installs tests that run" kselftest_install
+check "a kernel that lacks an option gets a message that names it" missing_option
+finish

@@ -1,0 +1,55 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# What reaches the console of a kernel that dies.
+# shellcheck source=selftests/boots/common.bash
+. "$(dirname "$0")/common.bash"
+
+# dies FILTER COMMAND...: the fixture's commands, with the tracer on, bring the guest down.
+dies() {
+	local filter=$1
+	shift
+	# shellcheck disable=SC2016 # For the guest's shell.
+	boot 125 "${KIT[@]}" -- sh -ec 'insmod fixture_stack.ko; cd /sys/kernel/debug
+		echo "$0" >rust_stack_tracer/stack_trace_filter
+		echo 2000 >rust_stack_tracer/stack_floor
+		echo 1 >rust_stack_tracer/enabled
+		for command; do echo "$command" >fixture_stack; cat fixture_stack; done' "$filter" "$@"
+}
+
+# The rows under a title on the console, which must add up.
+table() {
+	awk -v title="rust_stack_tracer: $1" '$0 == title { on = 1; next }
+		!/^ +(Depth|-----)|^ *[0-9]+\) / { on = 0 } on' stderr | awk -f "$ROOT/selftests/table.awk"
+}
+
+end_marker() {
+	dies chain_probe end_marker
+	table 'deepest task stack' >rows
+	expect_equal "$(head -n 4 rows | cut -d ' ' -f 2 | xargs)" 'chain_probe clean_inner clean_middle clean_outer'
+	grep -aE 'deepest task stack|kernel BUG at|Internal error' stderr | head -n 1 >first
+	expect_match deepest first
+	expect_equal "$(cat stdout)" ''
+}
+
+panic() {
+	dies chain_probe hardirq 'bough 3' 'bough 19' panic
+	table 'deepest interrupt stack' >interrupt
+	table 'deepest task stack' >task
+	expect_equal "$(head -n 4 interrupt)" "$(head -n 4 stdout)"
+	expect_equal "$(head -n 3 task)" "$(tail -n 3 stdout)"
+	expect_match 'bough_3\+' stderr
+}
+
+guard_page() {
+	dies '' overflow
+	expect_match 'stack guard page was hit|kernel stack overflow|Insufficient stack' stderr
+	table 'deepest task stack that could be unwound' >rows
+	expect_between "$(grep -c bottomless rows)" 40 500
+	expect_match fixture_write rows
+	expect_equal "$(grep -ac 'deepest task stack$' stderr)" 1
+}
+
+check "an overwritten end marker prints the table, and then stops the kernel" end_marker
+check "a panic prints the deepest chains of both stacks, and the runners-up" panic
+check_if VMAP_STACK "an overflow into the guard page prints the chain that led there" guard_page
+finish

@@ -1,0 +1,23 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# Lockdown cannot be undone, so it gets a guest of its own.
+# shellcheck source=selftests/boots/common.bash
+. "$(dirname "$0")/common.bash"
+
+only_on default
+
+locked_down() {
+	# shellcheck disable=SC2016 # For the guest's shell.
+	boot 0 -- sh -c 'mount -t securityfs none /sys/kernel/security
+		cd /sys/kernel/tracing
+		for level in integrity confidentiality; do
+			echo $level >/sys/kernel/security/lockdown
+			for file in stack_max_size stack_trace stack_trace_filter; do
+				cat $file 2>&1 >/dev/null | grep -o "not permitted" || echo read
+			done
+		done'
+	expect_equal "$(xargs <stdout)" 'read read read not permitted not permitted not permitted'
+}
+
+check "the tracefs files close at lockdown's confidentiality level, not before" locked_down
+finish
