@@ -8,15 +8,15 @@ use crate::support::{Scratch, X86, function, rows};
 
 const COLUMNS: [&str; 5] = ["file", "line", "function", "size", "kind"];
 const MIXED: [&str; 9] = [
-    "fs/demo/walk.c 120 fill.constprop.0 176 fixed",
-    "fs/demo/walk.c 41 walk_dir 96 fixed",
-    "fs/demo/walk.c 150 push_args 64 bounded",
-    "src/ring.cpp 14 void ns::Ring<T>::put(const T&) [with T = int] 56 fixed",
-    "fs/demo/walk.c 171 grow 48 unbounded",
-    "fs/demo/walk.c 88 walk_one 40 fixed",
-    "fs/demo/walk.c 120 fill.part.0 32 fixed",
-    r"C:\fw\src\uart.c 30 uart_isr 24 fixed",
-    "/build/my tree/lib/sum.c 9 sum 16 fixed",
+    "net/relay/route.c 73 pack.constprop.0 176 fixed",
+    "net/relay/route.c 17 route_all 96 fixed",
+    "net/relay/route.c 104 log_hop 64 bounded",
+    "io/queue.cc 38 bool io::Queue<T>::push(T&&) [with T = char] 56 fixed",
+    "net/relay/route.c 131 reserve 48 unbounded",
+    "net/relay/route.c 52 route_one 40 fixed",
+    "net/relay/route.c 73 pack.part.0 32 fixed",
+    r"D:\board\timer.c 22 timer_tick 24 fixed",
+    "/work space/lib/crc.c 5 crc 16 fixed",
 ];
 
 fn with_object() -> Scratch {
@@ -87,14 +87,14 @@ fn a_stored_baseline_of_format_1_opens() {
 fn filters() {
     let scratch = Scratch::with(&["mixed.su"]);
     let names = |filter| Vec::from_iter(scratch.frames(&format!("mixed.su {filter}")).into_keys());
-    assert_eq!(names("--min 96"), ["fill.constprop.0", "walk_dir"]);
-    assert_eq!(names("--min 97"), ["fill.constprop.0"]);
+    assert_eq!(names("--min 96"), ["pack.constprop.0", "route_all"]);
+    assert_eq!(names("--min 97"), ["pack.constprop.0"]);
     assert_eq!(
-        names("--name alk_ --name s?m"),
-        ["sum", "walk_dir", "walk_one"]
+        names("--name oute_ --name c?c"),
+        ["crc", "route_all", "route_one"]
     );
-    assert_eq!(names("--file lib/*.c --file uart"), ["sum", "uart_isr"]);
-    assert_eq!(names("--file fs/demo --name *_one"), ["walk_one"]);
+    assert_eq!(names("--file lib/*.c --file timer"), ["crc", "timer_tick"]);
+    assert_eq!(names("--file net/relay --name *_one"), ["route_one"]);
     let (_, note) = scratch.expect(0, "kstack frames mixed.su --min 999");
     assert!(note.contains("none of the 9 functions"), "{note}");
 }
