@@ -4,6 +4,7 @@
 
 mod entry;
 mod locals;
+mod places;
 mod sections;
 mod types;
 

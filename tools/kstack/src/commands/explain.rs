@@ -13,7 +13,7 @@ use super::options::TableOrJson;
 use crate::debug_info::Local;
 use crate::frame::{Frame, JSON_FORMAT, Kind};
 use crate::program::{FunctionId, Program};
-use crate::terminal::{Align, BOLD, Output, PLAIN, Table};
+use crate::terminal::{Align, BOLD, DOUBTFUL, Output, PLAIN, Table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -177,7 +177,7 @@ impl Explanation {
                     local
                         .size
                         .map_or("varies".to_owned(), |size| size.to_string()),
-                    local.name.clone(),
+                    local.name.clone() + if local.presumed { " (?)" } else { "" },
                     local.type_name.clone(),
                     match inlined[..] {
                         [first, _, _, .., last] => format!("{first} <- ... <- {last}"),
@@ -188,6 +188,13 @@ impl Explanation {
             );
         }
         writeln!(out)?;
-        table.write(out)
+        table.write(out)?;
+        if self.locals.iter().any(|local| local.presumed) {
+            out.line(
+                DOUBTFUL,
+                "(?) The compiler recorded no place for it, but the frame has the room.",
+            )?;
+        }
+        Ok(())
     }
 }

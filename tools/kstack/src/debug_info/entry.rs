@@ -71,15 +71,21 @@ impl<'a> Entry<'_, 'a> {
         }
     }
 
-    /// The entry that has attribute `name`: this one, or the declaration it is an instance of.
+    /// The declaration that this entry is an instance of.
+    pub fn origin(&self) -> Option<Self> {
+        (self.follow(gimli::DW_AT_abstract_origin))
+            .or_else(|| self.follow(gimli::DW_AT_specification))
+    }
+
+    /// The entry that has attribute `name`: this one or an origin of it.
     fn holder(&self, name: DwAt) -> Option<Self> {
-        let origin = |entry: &Self| {
-            (entry.follow(gimli::DW_AT_abstract_origin))
-                .or_else(|| entry.follow(gimli::DW_AT_specification))
-        };
-        std::iter::successors(Some(self.clone()), origin)
+        std::iter::successors(Some(self.clone()), Self::origin)
             .take(MAX_ORIGINS)
             .find(|entry| entry.die.has_attr(name))
+    }
+
+    pub fn value(&self, name: DwAt) -> Option<AttributeValue<Reader<'a>>> {
+        self.holder(name)?.die.attr_value(name)
     }
 
     pub fn number(&self, name: DwAt) -> Option<u64> {

@@ -6,19 +6,22 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use gimli::constants as dw;
-use gimli::{AttributeValue, Dwarf, Expression, Operation, Register, UnitSectionOffset};
+use gimli::{AttributeValue, DebuggingInformationEntry, Dwarf, UnitSectionOffset};
 use serde::Serialize;
 
 use super::entry::{Entry, Units};
+use super::places::{Place, Places};
 use super::{Reader, SourceLine, types};
 use crate::binary::{Function, Layout};
 use crate::elf::Arch;
-use crate::frame::{Kind, MAX_SIZE};
+use crate::frame::MAX_SIZE;
 use crate::names;
 
 /// How many levels of inlining are reported for one variable.
 const MAX_INLININGS: usize = 64;
 const REGISTER_SIZE: u64 = 8;
+/// A smaller variable with no recorded place has most likely been dissolved into registers.
+const MIN_PRESUMED: u64 = 32;
 
 /// One inlined call.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -42,6 +45,9 @@ pub struct Local {
     pub size: Option<u64>,
     /// How far below the frame's top it starts, if that is fixed. Variables can share a place.
     pub depth: Option<u64>,
+    /// The compiler did not record where it is, as under KASAN. It is taken to be in the frame
+    /// because it is large and the frame has that much room unaccounted for.
+    pub presumed: bool,
     /// Where it is declared.
     #[serde(flatten)]
     pub source: SourceLine,
@@ -94,67 +100,194 @@ pub(super) fn read<'a>(
             }
         }
     };
-    let mut frame = FrameBases {
-        arch,
-        layout: function.layout,
-        encoding: unit.encoding(),
-        base: None,
+    let entry = |die: &DebuggingInformationEntry<_>| Entry {
+        units,
+        unit,
+        die: die.clone(),
     };
-    frame.base = (subprogram.attr_value(dw::DW_AT_frame_base))
-        .and_then(|value| frame.frame_base(value.exprloc_value()?));
-
-    let mut locals = Vec::new();
-    let mut seen = HashSet::new();
-    // The enclosing inlined calls and nested functions, each with its depth in the tree.
-    let mut scopes: Vec<(isize, Option<Inlining>)> = Vec::new();
+    let mut collector = Collector {
+        places: Places::new(&entry(&subprogram), function.layout, arch),
+        scopes: Vec::new(),
+        seen: HashSet::new(),
+        locals: Vec::new(),
+        candidates: Vec::new(),
+    };
     while let Some(die) = cursor
         .next_dfs()?
         .filter(|die| die.depth() > subprogram.depth())
     {
-        scopes.truncate(scopes.partition_point(|(depth, _)| *depth < die.depth()));
-        if matches!(scopes.last(), Some((_, None))) {
-            continue;
-        }
-        let entry = Entry {
-            units,
-            unit,
-            die: die.clone(),
-        };
-        match die.tag() {
-            // A nested function has a frame of its own.
-            dw::DW_TAG_subprogram => scopes.push((die.depth(), None)),
-            dw::DW_TAG_inlined_subroutine => scopes.push((die.depth(), Some(inlining(&entry)))),
-            dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => {
-                let Some((depth, size)) = frame.place(&entry)? else {
-                    continue;
-                };
-                let name = entry.name().unwrap_or_else(|| "(unnamed)".to_owned());
-                let source = entry.source_line(dw::DW_AT_decl_file, dw::DW_AT_decl_line);
-                // A function that is inlined many times often gets one place for all its copies,
-                // and a spilled value has another name in each function that it is passed to.
-                let is_spill = size.is_some_and(|size| size <= REGISTER_SIZE)
-                    && !matches!(
-                        die.attr_value(dw::DW_AT_location),
-                        Some(AttributeValue::Exprloc(_))
-                    );
-                let identity = (!is_spill).then(|| (name.clone(), source.line));
-                if depth.is_none() || seen.insert((identity, depth, size)) {
-                    let calls = scopes.iter().rev().take(MAX_INLININGS);
-                    locals.push(Local {
-                        name,
-                        type_name: types::name(&entry),
-                        size,
-                        depth,
-                        source,
-                        inlined: calls.filter_map(|(_, call)| call.clone()).collect(),
-                    });
-                }
-            }
+        collector.leave_scopes(die.depth());
+        collector.visit(entry(die))?;
+    }
+    collector.leave_scopes(subprogram.depth());
+    Ok(Some(collector.finish(&function.layout)))
+}
+
+/// An inlined call or a nested function that encloses the current entry.
+struct Scope<'u, 'a> {
+    /// Its depth in the tree of entries.
+    level: isize,
+    /// `None` for a nested function, which has a frame of its own.
+    call: Option<Inlining>,
+    /// The inlined function's large variables that this copy has not mentioned so far.
+    unmentioned: Vec<Entry<'u, 'a>>,
+}
+
+/// A large variable that the debug information does not place as a whole.
+struct Candidate {
+    whole: Local,
+    /// The part that it does place, as an index into `Collector::locals`.
+    part: Option<usize>,
+}
+
+struct Collector<'u, 'a> {
+    places: Places,
+    scopes: Vec<Scope<'u, 'a>>,
+    /// The places that are listed, each with the name that it has there, unless it is a spill.
+    seen: HashSet<(Option<String>, Place)>,
+    locals: Vec<Local>,
+    candidates: Vec<Candidate>,
+}
+
+impl<'u, 'a> Collector<'u, 'a> {
+    fn visit(&mut self, entry: Entry<'u, 'a>) -> gimli::Result<()> {
+        let level = entry.die.depth();
+        match entry.tag() {
+            _ if self.scopes.last().is_some_and(|scope| scope.call.is_none()) => {}
+            dw::DW_TAG_subprogram => self.scopes.push(Scope {
+                level,
+                call: None,
+                unmentioned: Vec::new(),
+            }),
+            dw::DW_TAG_inlined_subroutine => self.scopes.push(Scope {
+                level,
+                call: Some(inlining(&entry)),
+                unmentioned: entry.origin().map(large_variables).unwrap_or_default(),
+            }),
+            dw::DW_TAG_variable | dw::DW_TAG_formal_parameter => self.add(&entry)?,
             _ => {}
         }
+        Ok(())
     }
-    locals.sort_by_key(|local| Reverse(local.size.unwrap_or(u64::MAX)));
-    Ok(Some(locals))
+
+    fn add(&mut self, variable: &Entry<'u, 'a>) -> gimli::Result<()> {
+        if let (Some(scope), Some(origin)) = (self.scopes.last_mut(), variable.origin()) {
+            scope
+                .unmentioned
+                .retain(|other| other.die.offset() != origin.die.offset());
+        }
+        let place = self.places.of(variable)?;
+        if let Some(place) = place {
+            // A function that is inlined many times often gets one place for all its copies, and
+            // a spilled value has another name in each function that it is passed to.
+            let is_spill = place.size <= Some(REGISTER_SIZE) && !has_one_location(variable);
+            let identity = (variable.name().filter(|_| !is_spill), place);
+            if place.depth.is_some() && !self.seen.insert(identity) {
+                return Ok(());
+            }
+            self.locals.push(self.local(variable, place));
+        }
+        let placed = place.and_then(|place| place.size);
+        if let Some(size) = large_size(variable).filter(|&size| placed < Some(size)) {
+            self.presume(variable, size, place.map(|_| self.locals.len() - 1));
+        }
+        Ok(())
+    }
+
+    fn presume(&mut self, variable: &Entry<'_, '_>, size: u64, part: Option<usize>) {
+        let place = Place {
+            depth: None,
+            size: Some(size),
+        };
+        let whole = Local {
+            presumed: true,
+            ..self.local(variable, place)
+        };
+        self.candidates.push(Candidate { whole, part });
+    }
+
+    fn local(&self, variable: &Entry<'_, '_>, Place { depth, size }: Place) -> Local {
+        let calls = self.scopes.iter().rev().take(MAX_INLININGS);
+        Local {
+            name: variable.name().unwrap_or_else(|| "(unnamed)".to_owned()),
+            type_name: types::name(variable),
+            size,
+            depth,
+            presumed: false,
+            source: variable.source_line(dw::DW_AT_decl_file, dw::DW_AT_decl_line),
+            inlined: calls.filter_map(|scope| scope.call.clone()).collect(),
+        }
+    }
+
+    /// Closes the scopes that do not enclose an entry at `level`.
+    fn leave_scopes(&mut self, level: isize) {
+        while let Some(scope) = self.scopes.last_mut().filter(|scope| scope.level >= level) {
+            // clang writes no entry for an inlined variable that has no location.
+            for variable in std::mem::take(&mut scope.unmentioned) {
+                if let Some(size) = large_size(&variable) {
+                    self.presume(&variable, size, None);
+                }
+            }
+            self.scopes.pop();
+        }
+    }
+
+    /// Adds the candidates that the frame has room for, and sorts the result.
+    fn finish(mut self, layout: &Layout) -> Vec<Local> {
+        let taken = layout.pushed_registers + Local::total_size(&self.locals);
+        let mut room = layout.fixed.saturating_sub(taken);
+        self.candidates
+            .sort_by_key(|candidate| Reverse(candidate.whole.size));
+        for Candidate { whole, part } in self.candidates {
+            let counted = part.and_then(|part| self.locals[part].size);
+            let needed = whole.size.unwrap_or(0) - counted.unwrap_or(0);
+            if needed <= room {
+                room -= needed;
+                match part {
+                    Some(part) => self.locals[part] = whole,
+                    None => self.locals.push(whole),
+                }
+            }
+        }
+        self.locals
+            .sort_by_key(|local| Reverse(local.size.unwrap_or(u64::MAX)));
+        self.locals
+    }
+}
+
+fn has_one_location(variable: &Entry<'_, '_>) -> bool {
+    matches!(
+        variable.value(dw::DW_AT_location),
+        Some(AttributeValue::Exprloc(_))
+    )
+}
+
+/// The size of a large variable, unless its entry shows that it is static or lives elsewhere.
+fn large_size(entry: &Entry<'_, '_>) -> Option<u64> {
+    let is_elsewhere = || {
+        has_one_location(entry)
+            || entry.value(dw::DW_AT_const_value).is_some()
+            || entry.value(dw::DW_AT_declaration).is_some()
+    };
+    if entry.tag() != dw::DW_TAG_variable || is_elsewhere() {
+        return None;
+    }
+    types::size(entry).filter(|size| (MIN_PRESUMED..=MAX_SIZE).contains(size))
+}
+
+/// The large variables that `function` declares, also in its inner blocks.
+fn large_variables<'u, 'a>(function: Entry<'u, 'a>) -> Vec<Entry<'u, 'a>> {
+    let (mut blocks, mut variables) = (vec![function], Vec::new());
+    while let Some(block) = blocks.pop() {
+        for child in block.children() {
+            if child.tag() == dw::DW_TAG_lexical_block {
+                blocks.push(child);
+            } else if large_size(&child).is_some() {
+                variables.push(child);
+            }
+        }
+    }
+    variables
 }
 
 fn inlining(entry: &Entry<'_, '_>) -> Inlining {
@@ -163,115 +296,5 @@ fn inlining(entry: &Entry<'_, '_>) -> Inlining {
     Inlining {
         function: demangled.or_else(|| entry.name()).unwrap_or_default(),
         call: entry.source_line(dw::DW_AT_call_file, dw::DW_AT_call_line),
-    }
-}
-
-/// Where a variable starts and how many bytes it has, as far as those are known.
-type Place = (Option<u64>, Option<u64>);
-
-/// Turns DWARF's locations, which count from registers, into depths.
-struct FrameBases {
-    arch: Arch,
-    layout: Layout,
-    encoding: gimli::Encoding,
-    /// The depth of the function's DWARF frame base.
-    base: Option<u64>,
-}
-
-impl FrameBases {
-    fn register_depth(&self, register: Register) -> Option<u64> {
-        if register == self.arch.dwarf_stack_pointer() {
-            Some(self.layout.fixed)
-        } else if register == self.arch.dwarf_frame_pointer() {
-            self.layout.frame_pointer
-        } else {
-            None
-        }
-    }
-
-    fn frame_base(&self, expression: Expression<Reader<'_>>) -> Option<u64> {
-        match expression.operations(self.encoding).next().ok()?? {
-            Operation::CallFrameCFA => Some(0),
-            Operation::Register { register } => self.register_depth(register),
-            _ => None,
-        }
-    }
-
-    /// The largest part of `variable` that is ever in the frame.
-    fn place(&self, variable: &Entry<'_, '_>) -> gimli::Result<Option<Place>> {
-        let size = || types::size(variable).filter(|&size| size <= MAX_SIZE);
-        // Such an array is found through a pointer, which may be anywhere or nowhere.
-        if self.layout.kind == Kind::Unbounded && types::is_variable_length(variable) {
-            return Ok(Some((None, None)));
-        }
-        let mut places = Vec::new();
-        match variable.die.attr_value(dw::DW_AT_location) {
-            None => return Ok(None),
-            Some(AttributeValue::Exprloc(expression)) => {
-                places.extend(self.evaluate(expression, true, size));
-            }
-            Some(list) => {
-                if let Some(mut entries) = variable.unit.attr_locations(list)? {
-                    while let Some(entry) = entries.next()? {
-                        places.extend(self.evaluate(entry.data, false, size));
-                    }
-                }
-            }
-        }
-        let place = places.into_iter().max_by_key(|&(_, size)| size);
-        Ok(place.filter(|&(_, size)| size != Some(0)))
-    }
-
-    /// The part of a variable that `expression` puts in the frame. `is_permanent` says that the
-    /// expression holds for the variable's whole life.
-    fn evaluate(
-        &self,
-        expression: Expression<Reader<'_>>,
-        is_permanent: bool,
-        whole_size: impl Fn() -> Option<u64>,
-    ) -> Option<Place> {
-        let mut operations = expression.operations(self.encoding);
-        let mut pieces: Option<Place> = None;
-        // Once an address in the frame has been computed: its depth, if that is known.
-        let mut address: Option<Option<i64>> = None;
-        let mut is_first = true;
-        let from = |base: Option<u64>, offset: i64| base.map(|b| (b as i64).saturating_sub(offset));
-        while let Some(operation) = operations.next().ok()? {
-            address = match operation {
-                Operation::FrameOffset { offset } if is_first => Some(from(self.base, offset)),
-                Operation::RegisterOffset {
-                    register, offset, ..
-                } if is_first => {
-                    // Realigned and instrumented frames are addressed through other registers.
-                    let base = self.register_depth(register);
-                    (base.is_some() || is_permanent).then(|| from(base, offset))
-                }
-                Operation::PlusConstant { value } => {
-                    address.map(|depth| depth.map(|d| d.saturating_sub_unsigned(value)))
-                }
-                Operation::Piece { size_in_bits, .. } => {
-                    if let Some((depth, size)) = self.in_frame(address, Some(size_in_bits / 8)) {
-                        let (first, sum) = pieces.unwrap_or((depth, Some(0)));
-                        pieces = Some((first.max(depth), sum.zip(size).map(|(a, b)| a + b)));
-                    }
-                    (address, is_first) = (None, true);
-                    continue;
-                }
-                // The frame holds the variable's address, which KASAN does for every array.
-                Operation::Deref { .. } if is_permanent && address.is_some() => Some(None),
-                _ => None,
-            };
-            is_first = false;
-        }
-        pieces.or_else(|| self.in_frame(address, address.and_then(|_| whole_size())))
-    }
-
-    /// Leaves out what lies in the caller's frame: arguments on the stack, and a result's place.
-    fn in_frame(&self, address: Option<Option<i64>>, size: Option<u64>) -> Option<Place> {
-        match address? {
-            Some(depth) if depth > 0 => Some((Some(depth as u64), size)),
-            None if size.is_some_and(|size| size <= self.layout.size) => Some((None, size)),
-            _ => None,
-        }
     }
 }

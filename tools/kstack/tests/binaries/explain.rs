@@ -46,6 +46,56 @@ fn lists_locals_with_type_size_line_and_inlining() {
 }
 
 #[test]
+fn under_kasan_variables_without_a_place_are_presumed() {
+    let scratch = Scratch::with(&["locals.c"]);
+    scratch.run(&format!(
+        "{X86} -O2 -g -fsanitize=kernel-address -mllvm -asan-stack=1 -c locals.c"
+    ));
+    let report = scratch.json("explain locals.o submit");
+    assert_eq!(
+        rows(
+            &report["functions"][0]["locals"],
+            &["size", "name", "presumed"]
+        ),
+        ["512 table true", "400 request true", "32 names true"]
+    );
+}
+
+#[test]
+fn a_variable_that_was_optimised_away_is_not_listed() {
+    let scratch = Scratch::with(&[]);
+    scratch.write(
+        "gone.c",
+        "int f(int x) { int gone[100]; gone[1] = x; return gone[1]; }",
+    );
+    scratch.run(&format!("{GCC} -O2 -g -c gone.c"));
+    assert_eq!(
+        list(&scratch.json("explain gone.o f")["functions"][0]["locals"]).len(),
+        0
+    );
+}
+
+#[test]
+fn a_structure_that_is_described_field_by_field_counts_whole() {
+    let scratch = Scratch::with(&[]);
+    scratch.write(
+        "fields.c",
+        "struct control { long count, skipped, start, end; int mode; char batch[264]; };
+         int write(void *, struct control *);
+         int flush(void *mapping) {
+             struct control control = { .count = -1UL >> 1, .end = -1UL >> 1 };
+             return write(mapping, &control);
+         }",
+    );
+    scratch.run(&format!("{X86} -O2 -g -mno-sse -c fields.c"));
+    let report = scratch.json("explain fields.o flush");
+    assert_eq!(
+        rows(&report["functions"][0]["locals"], &["size", "name"]),
+        ["304 control"]
+    );
+}
+
+#[test]
 fn explains_rust() {
     let scratch = Scratch::with(&[]);
     rust_object(&scratch, 2000, "", "demo.o");
@@ -65,7 +115,7 @@ fn says_why_it_cannot() {
     scratch.refuses("explain locals.o checksum", &["`checksum`", "inlined"]);
     scratch.refuses("explain locals.o subm", &["similar names: submit"]);
     scratch.refuses("explain locals.o other.c:submit", &["no function"]);
-    scratch.refuses("explain mixed.su walk_dir", &["mixed.su: ", "no code"]);
+    scratch.refuses("explain mixed.su route_all", &["mixed.su: ", "no code"]);
 }
 
 #[test]
