@@ -7,40 +7,51 @@ The .su files are read here and the disassembly comes from llvm-objdump, so noth
 expected values passes through kstack.
 """
 
-import collections
+from __future__ import annotations
+
 import functools
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
+
+from kstack_frames import Frame, read_frames
 
 LLVM = os.environ.get("LLVM", "-19")
 TARGET = 0.999
 HOST_DIRECTORIES = {"scripts", "tools"}
 UNWIND_TABLES = [".orc_unwind", ".orc_unwind_ip", ".debug_frame", ".eh_frame", ".eh_frame_hdr"]
+EXAMPLES = 20
 
 SAME = "identical"
 ARGUMENTS = "identical without pushed arguments, which clang leaves out"
 ROUNDED = "identical once realignment is accounted for as the code does it"
 OTHER = "different"
 
-Expected = collections.namedtuple("Expected", "size is_clang is_unbounded")
+
+class Expected(NamedTuple):
+    size: int
+    is_clang: bool
+    is_unbounded: bool
 
 
-def run(*command):
+def run(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def unnumbered(name):
+def unnumbered(name: str) -> str:
     """gcc writes `f.isra` for the symbol `f.isra.0`."""
     return re.sub(r"\.\d+", "", name)
 
 
-def read_su(path):
-    functions = collections.defaultdict(list)
+@functools.cache
+def read_su(path: Path) -> dict[str, list[Expected]]:
+    functions = defaultdict(list)
     for line in path.read_text().splitlines():
         place, size, kind = line.split("\t")
         has_column = re.search(r":\d+:\d+:", place)
@@ -50,7 +61,7 @@ def read_su(path):
 
 
 @functools.cache
-def realignment(path, symbol):
+def realignment(path: Path, symbol: str) -> tuple[int, int] | None:
     """The alignment that the prologue forces, and the bytes that it has pushed by then."""
     code = run(f"llvm-objdump{LLVM}", "--no-show-raw-insn", f"--disassemble-symbols={symbol}", path)
     found = re.search(r"andq\s+\$-(0x\w+), %rsp|and\s+sp, x\d+, #(0x\w+)", code)
@@ -60,59 +71,43 @@ def realignment(path, symbol):
     return alignment, 8 * code[: found.start()].count("pushq")
 
 
-def classify(frame, expected, object_path):
-    is_x86 = frame["arch"] == "x86-64"
-    written = expected.size + (8 if is_x86 and expected.is_clang else 0)
-    size, fixed = frame["size"], frame.get("fixed", frame["size"])
-    if expected.is_unbounded != (frame["kind"] == "unbounded"):
+def classify(frame: Frame, expected: Expected, object_path: Path) -> str:
+    is_clang_x86 = frame.is_x86 and expected.is_clang
+    written = expected.size + (8 if is_clang_x86 else 0)
+    if expected.is_unbounded != (frame.kind == "unbounded"):
         return OTHER
-    if size == written:
+    if frame.size == written:
         return SAME
-    symbol = frame.get("symbol", frame["function"])
-    aligned = realignment(object_path, symbol) if fixed < size else None
+    aligned = realignment(object_path, frame.symbols[0]) if frame.fixed < frame.size else None
     if aligned is None:
-        return ARGUMENTS if is_x86 and expected.is_clang and fixed == written else OTHER
+        return ARGUMENTS if is_clang_x86 and frame.fixed == written else OTHER
     alignment, pushed = aligned
-    if is_x86 and expected.is_clang:
+    if is_clang_x86:
         # clang reports the locals' size before it rounds it up for the `sub`.
         written = 8 + pushed + -(-(expected.size - pushed) // alignment) * alignment
-    return ROUNDED if fixed == written else OTHER
+    return ROUNDED if frame.fixed == written else OTHER
 
 
-def frames_of(kstack, path):
-    result = subprocess.run(
-        [kstack, "frames", "--format", "json", path], capture_output=True, text=True, check=False
-    )
-    if "unsupported architecture" in result.stderr or "no functions" in result.stderr:
-        return None
-    result.check_returncode()
-    return json.loads(result.stdout)["frames"]
-
-
-def by_name(frames):
-    named = collections.defaultdict(list)
+def by_name(frames: Iterable[Frame]) -> defaultdict[str, list[Frame]]:
+    named = defaultdict(list)
     for frame in frames:
-        names = [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]
-        for name in {unnumbered(name) for name in names}:
+        for name in {unnumbered(name) for name in frame.symbols}:
             named[name].append(frame)
     return named
 
 
-def compare(title, units, frames_by_unit):
+def compare(title: str, units: list[Path], frames_of: Callable[[Path], Iterable[Frame]]) -> bool:
     """Prints how the frames agree with the .su files, and returns whether the target is met."""
-    counts = collections.defaultdict(list)
+    counts = defaultdict(list)
     absent = 0
     for su in units:
-        frames = frames_by_unit(su)
-        if frames is None:
-            continue
-        named = by_name(frames)
+        named = by_name(frames_of(su))
         for name, written in read_su(su).items():
-            found = sorted(named[name], key=lambda frame: frame["size"])
+            found = sorted(named[name], key=lambda frame: frame.size)
             absent += max(len(written) - len(found), 0)
             for frame, expected in zip(found, sorted(written)):
                 kind = classify(frame, expected, su.with_suffix(".o"))
-                counts[kind].append(f"{name} {frame['size']} for {expected.size}")
+                counts[kind].append(f"{name} {frame.size} for {expected.size}")
 
     total = sum(map(len, counts.values()))
     if total == 0:
@@ -121,51 +116,64 @@ def compare(title, units, frames_by_unit):
     for kind in (SAME, ARGUMENTS, ROUNDED, OTHER):
         if counts[kind]:
             print(f"  {len(counts[kind]):6} {len(counts[kind]) / total:8.3%}  {kind}")
-    for example in counts[OTHER][:20]:
+    for example in counts[OTHER][:EXAMPLES]:
         print(f"{'':19}{example}")
     return len(counts[OTHER]) <= total * (1 - TARGET)
 
 
-def by_source(kstack, vmlinux, build, units):
-    """Finds a unit's frames in a vmlinux."""
-    frames = frames_of(kstack, vmlinux)
-    if any(frame.get("file") == "init/main.c" for frame in frames):
+def by_unit(frames: list[Frame], build: Path, units: list[Path]) -> Callable[[Path], set[Frame]]:
+    """Finds a unit's frames among those of a vmlinux."""
+    if any(frame.file == "init/main.c" for frame in frames):
         # Debug information names each function's file, and fs/select.su is about fs/select.c.
-        by_file = collections.defaultdict(list)
+        by_file = defaultdict(set)
         for frame in frames:
-            by_file[os.path.splitext(frame.get("file", ""))[0]].append(frame)
+            by_file[os.path.splitext(frame.file)[0]].add(frame)
         return lambda su: by_file[str(su.relative_to(build).with_suffix(""))]
 
     # Without it, only a name that one unit alone has can be placed.
-    users = collections.Counter(name for su in units for name in read_su(su))
+    users = Counter(name for su in units for name in read_su(su))
     named = by_name(frames)
-    return lambda su: list(
-        {
-            frame["address"]: frame
-            for name in read_su(su)
-            if users[name] == 1
-            for frame in named[name]
-        }.values()
-    )
+    return lambda su: {frame for name in read_su(su) if users[name] == 1 for frame in named[name]}
 
 
-def main():
+def without_tables(kstack: str, vmlinux: Path) -> list[Frame]:
+    with tempfile.TemporaryDirectory() as scratch:
+        bare = Path(scratch, "vmlinux")
+        renames = [f"--rename-section={name}=.hidden{name}" for name in UNWIND_TABLES]
+        run(f"llvm-objcopy{LLVM}", *renames, vmlinux, bare)
+        return read_frames(kstack, bare)
+
+
+def compare_evidence(frames: list[Frame], bare: list[Frame]) -> None:
+    """Rust and assembly have no .su files, but the unwind tables cover them."""
+    sizes = {frame.address: frame.size for frame in bare}
+    different = [frame for frame in frames if frame.size != sizes[frame.address]]
+    print(f"all {len(frames)} functions: {len(different)} change size without the unwind tables")
+    for frame in different[:EXAMPLES]:
+        print(f"{'':19}{frame.symbols[0]} {sizes[frame.address]} for {frame.size}")
+
+
+def is_64_bit(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(5) == b"\x7fELF\x02"
+
+
+def main() -> int:
     kstack, build = sys.argv[1], Path(sys.argv[2])
     units = [
         su
         for su in sorted(build.rglob("*.su"))
-        if su.relative_to(build).parts[0] not in HOST_DIRECTORIES and su.with_suffix(".o").exists()
+        if su.relative_to(build).parts[0] not in HOST_DIRECTORIES
+        and su.with_suffix(".o").exists()
+        and is_64_bit(su.with_suffix(".o"))
     ]
-    is_met = compare("objects", units, lambda su: frames_of(kstack, su.with_suffix(".o")))
+    is_met = compare("objects", units, lambda su: read_frames(kstack, su.with_suffix(".o")))
     vmlinux = build / "vmlinux"
     if vmlinux.exists():
-        is_met &= compare("vmlinux", units, by_source(kstack, vmlinux, build, units))
-        with tempfile.TemporaryDirectory() as scratch:
-            bare = Path(scratch, "vmlinux")
-            renames = [f"--rename-section={name}=.hidden{name}" for name in UNWIND_TABLES]
-            run(f"llvm-objcopy{LLVM}", *renames, vmlinux, bare)
-            in_bare = by_source(kstack, bare, build, units)
-            is_met &= compare("vmlinux, no unwind tables", units, in_bare)
+        frames, bare = read_frames(kstack, vmlinux), without_tables(kstack, vmlinux)
+        is_met &= compare("vmlinux", units, by_unit(frames, build, units))
+        is_met &= compare("vmlinux, no unwind tables", units, by_unit(bare, build, units))
+        compare_evidence(frames, bare)
     return 0 if is_met else 1
 
 

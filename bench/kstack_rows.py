@@ -4,11 +4,12 @@
 usage: kstack_rows.py KSTACK VMLINUX < TABLES
 """
 
-import collections
-import json
 import re
-import subprocess
 import sys
+from collections import defaultdict
+from pathlib import Path
+
+from kstack_frames import Frame, read_frames
 
 ROW = re.compile(r"\s*(\d+)\)\s+(\d+)\s+(\d+)\s+(\S+)\+(0x\w+)/0x\w+$")
 # The registers that an interrupt saves are in the row of its entry code and the row after that.
@@ -18,40 +19,44 @@ EXACT = "equal to a fixed frame"
 WITHIN = "within a frame that kstack marks as not fixed"
 OTHER = "different"
 
+# A function, the offset of a return address in it, and the Size of that row.
+Site = tuple[str, str, int]
 
-def classify(size, frames):
-    if any(frame["kind"] == "fixed" and frame["size"] == size for frame in frames):
+
+def classify(size: int, frames: list[Frame]) -> str:
+    if any(frame.kind == "fixed" and frame.size == size for frame in frames):
         return EXACT
     for frame in frames:
-        most = float("inf") if frame["kind"] == "unbounded" else frame["size"]
-        if frame.get("fixed", frame["size"]) <= size <= most:
+        most = float("inf") if frame.kind == "unbounded" else frame.size
+        if frame.fixed <= size <= most:
             return WITHIN
     return OTHER
 
 
-def main():
-    command = [sys.argv[1], "frames", "--format", "json", sys.argv[2]]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    frames = collections.defaultdict(list)
-    for frame in report["frames"]:
-        for name in [frame.get("symbol", frame["function"]), *frame.get("aliases", [])]:
+def main() -> int:
+    frames = defaultdict(list)
+    for frame in read_frames(sys.argv[1], Path(sys.argv[2])):
+        for name in frame.symbols:
             frames[name].append(frame)
 
-    sites, interrupted, callee = set(), set(), ""
+    sites: set[Site] = set()
+    interrupted: set[Site] = set()
+    callee = ""
     for row in filter(None, (ROW.match(line.rstrip()) for line in sys.stdin)):
-        number, depth, size, name, offset = row.groups()
+        number, depth, size = map(int, row.group(1, 2, 3))
+        name, offset = row.group(4, 5)
         # Row 0 is seen before its prologue, and the last row holds all up to the stack's top.
-        if number != "0" and depth != size:
+        if number != 0 and depth != size:
             at_interrupt = name.startswith(INTERRUPT_ENTRY) or callee.startswith(INTERRUPT_ENTRY)
-            site = (name.removesuffix(".cold"), offset, int(size))
+            site = (name.removesuffix(".cold"), offset, size)
             (interrupted if at_interrupt else sites).add(site)
         callee = name
     if not sites:
         sys.exit("the tracer's tables have no rows")
 
-    counts = collections.defaultdict(list)
+    counts = defaultdict(list)
     for name, offset, size in sorted(sites):
-        sizes = [frame["size"] for frame in frames[name]]
+        sizes = [frame.size for frame in frames[name]]
         counts[classify(size, frames[name])].append(f"{name}+{offset} {size} for {sizes}")
     print(f"the tracer's rows: {len(sites)} different call sites")
     print(f"  {len(interrupted):6}  more left out: they hold an interrupt's saved registers")

@@ -4,14 +4,17 @@
 usage: kstack_speed.py KSTACK BUILD_DIR
 """
 
-import collections
+from __future__ import annotations
+
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
 LLVM = os.environ.get("LLVM", "-19")
 ROUNDS = 7
@@ -24,10 +27,14 @@ MAX_EXTRA_MEMORY = 100 * MIB
 # Growth counts as linear up to this multiple of the input's.
 MAX_OVER_LINEAR = 1.25
 
-Cost = collections.namedtuple("Cost", "wall cpu memory")
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    memory: float
 
 
-def measure_once(command):
+def measure_once(command: Sequence[str | Path]) -> Cost:
     start = perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
@@ -37,21 +44,21 @@ def measure_once(command):
     return Cost(perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 
 
-def measure(commands):
+def measure(commands: dict[str, Sequence[str | Path]]) -> list[Cost]:
     """Runs the commands in turn, so that a busy moment hits all alike, and prints the medians."""
     rounds = [[measure_once(command) for command in commands.values()] for _ in range(ROUNDS)]
-    costs = [Cost(*map(statistics.median, zip(*runs))) for runs in zip(*rounds)]
+    costs = [Cost._make(map(statistics.median, zip(*runs))) for runs in zip(*rounds)]
     for name, cost in zip(commands, costs):
         print(f"  {name:28} {cost.wall:7.3f} s {cost.cpu:7.3f} s CPU {cost.memory / MIB:6.0f} MiB")
     return costs
 
 
-def verdict(is_met, text):
+def verdict(is_met: bool, text: str) -> bool:
     print(f"  {'met' if is_met else 'MISSED':7}{text}")
     return is_met
 
 
-def beside_checkstack(kstack, build):
+def beside_checkstack(kstack: str, build: Path) -> list[bool]:
     vmlinux = build / "vmlinux"
     size = vmlinux.stat().st_size
     pipeline = 'set -o pipefail; objdump -d "$0" | perl "$1" x86_64'
@@ -75,7 +82,7 @@ def beside_checkstack(kstack, build):
     ]
 
 
-def link_copies(build, scratch, count):
+def link_copies(build: Path, scratch: Path, count: int) -> Path:
     """Links copies of the whole kernel, each with its own symbols, tables and debug information."""
     copies = [scratch / f"{index}.o" for index in range(count)]
     for index, copy in enumerate(copies):
@@ -89,7 +96,7 @@ def link_copies(build, scratch, count):
     return linked
 
 
-def scaling(kstack, build):
+def scaling(kstack: str, build: Path) -> list[bool]:
     results = []
     with tempfile.TemporaryDirectory() as scratch:
         small, large = (link_copies(build, Path(scratch), count) for count in (1, SCALE))
@@ -108,7 +115,7 @@ def scaling(kstack, build):
     return results
 
 
-def main():
+def main() -> int:
     kstack, build = sys.argv[1], Path(sys.argv[2])
     return 0 if all(beside_checkstack(kstack, build) + scaling(kstack, build)) else 1
 
