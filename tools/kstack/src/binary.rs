@@ -2,29 +2,27 @@
 
 //! One analysed ELF file: its functions, their frames and their calls.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+mod function;
+mod index;
 
-use anyhow::{Context, Result, bail};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use crate::analysis::{Analyzer, Exit, Scratch};
+use crate::analysis::{Analyzer, Scratch};
 use crate::debug_info::{DebugInfo, DebugSections};
-use crate::elf::symbols::{self, Definition};
-use crate::elf::{Arch, Elf};
+use crate::elf::{Arch, Elf, symbols};
 use crate::frame::{Address, Frame};
 use crate::input::{self, Bytes};
 use crate::names;
+use index::AddressIndex;
 
 pub use crate::analysis::Layout;
 pub use crate::elf::symbols::{Binding, Symbol};
-
-/// The kernel patches calls to these away, and a jump to the first is a return.
-const PATCHED_OUT: [&str; 4] = ["__x86_return_thunk", "__fentry__", "mcount", "_mcount"];
-/// A call to a function with such a name is a call through a pointer.
-const RETPOLINES: [&str; 2] = ["__x86_indirect_", "__llvm_retpoline_"];
+pub use function::{Call, Callee, Function};
 
 /// How much of a binary is analysed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,73 +31,6 @@ pub enum Detail {
     Frames,
     /// The frames and the calls.
     Calls,
-}
-
-/// What a call goes to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Callee {
-    /// A function of the same binary, by its index.
-    Function(usize),
-    /// A symbol that another binary must define.
-    Import(Box<str>),
-    /// Whatever a pointer holds.
-    Indirect,
-    /// An address that no symbol covers.
-    Unnamed(u64),
-}
-
-/// A call or a tail call.
-#[derive(Clone, Debug)]
-pub struct Call {
-    /// The address after the instruction.
-    pub return_address: u64,
-    /// The caller's bytes on the stack during the call: the Size of its row in a stack trace. For a
-    /// realigned frame it is the most that the row can show.
-    pub depth: u64,
-    /// What is called.
-    pub callee: Callee,
-    /// The callee takes the caller's place.
-    pub is_tail: bool,
-    /// The callee runs on an interrupt stack.
-    pub switches_stack: bool,
-}
-
-/// A function with its cold parts.
-#[derive(Debug)]
-pub struct Function {
-    /// Its own symbol first, then aliases, cold parts and inner labels.
-    pub symbols: Vec<Symbol>,
-    /// Its code, the entry's part first. A relocatable file's addresses are kstack's own.
-    pub parts: Vec<Range<u64>>,
-    /// The source file that was compiled to make it.
-    pub file: Option<Arc<str>>,
-    /// Its frame.
-    pub layout: Layout,
-    /// Its calls, in the order of the code.
-    pub calls: Vec<Call>,
-    value: u64,
-}
-
-impl Function {
-    /// The name that the linker knows.
-    pub fn symbol(&self) -> &str {
-        &self.symbols[0].name
-    }
-
-    /// The demangled name.
-    pub fn name(&self) -> String {
-        names::demangle(self.symbol()).into_owned()
-    }
-
-    /// The address of its entry.
-    pub fn address(&self) -> u64 {
-        self.parts[0].start
-    }
-
-    /// The call that returns to `address`, as a row of a stack trace does.
-    pub fn call_returning_to(&self, address: u64) -> Option<&Call> {
-        (self.calls.iter()).find(|call| call.return_address == address && !call.is_tail)
-    }
 }
 
 /// A vmlinux, a module or an object.
@@ -269,87 +200,5 @@ impl Binary {
             arch: Some(self.arch),
             address: Some(Address(function.value)),
         }
-    }
-}
-
-/// Finds the function that holds an address.
-struct AddressIndex<'a> {
-    definitions: &'a [Definition],
-    parts: Vec<(Range<u64>, usize)>,
-}
-
-impl<'a> AddressIndex<'a> {
-    fn new(definitions: &'a [Definition]) -> Self {
-        let mut parts: Vec<_> = (definitions.iter().enumerate())
-            .flat_map(|(index, function)| function.parts.iter().map(move |p| (p.clone(), index)))
-            .collect();
-        parts.sort_by_key(|(part, _)| part.start);
-        Self { definitions, parts }
-    }
-
-    fn function_at(&self, address: u64) -> Option<usize> {
-        let count = self
-            .parts
-            .partition_point(|(part, _)| part.start <= address);
-        let (part, index) = self.parts[..count].last()?;
-        part.contains(&address).then_some(*index)
-    }
-
-    /// Names the target of `exit`. Returns `None` if it is no call in the running kernel.
-    fn call(&self, elf: &Elf<'_>, exit: &Exit) -> Option<Call> {
-        let callee = exit.target.map_or(Callee::Indirect, |address| {
-            match (self.function_at(address), elf.import_at(address)) {
-                (Some(index), _) => Callee::Function(index),
-                (None, Some(name)) => Callee::Import(String::from_utf8_lossy(name).into()),
-                (None, None) => Callee::Unnamed(address),
-            }
-        });
-        let name: &str = match &callee {
-            Callee::Function(index) => &self.definitions[*index].symbols[0].name,
-            Callee::Import(name) => name,
-            Callee::Indirect | Callee::Unnamed(_) => "",
-        };
-        if PATCHED_OUT.contains(&name) {
-            return None;
-        }
-        let is_retpoline = RETPOLINES.iter().any(|prefix| name.starts_with(prefix));
-        Some(Call {
-            return_address: exit.return_address,
-            depth: exit.depth,
-            callee: if is_retpoline {
-                Callee::Indirect
-            } else {
-                callee
-            },
-            is_tail: exit.is_jump,
-            switches_stack: exit.switches_stack,
-        })
-    }
-
-    /// Fails if `.text` has code outside every function, which a list of frames would miss.
-    fn ensure_complete(&self, elf: &Elf<'_>, analyzer: &Analyzer<'_>) -> Result<()> {
-        for section in elf.code_sections().filter(|s| s.name.starts_with(b".text")) {
-            let Range {
-                start: mut covered,
-                end,
-            } = section.addresses();
-            let first = self.parts.partition_point(|(part, _)| part.start < covered);
-            let parts = self.parts[first..].iter().map(|(part, _)| part.clone());
-            for part in parts
-                .take_while(|part| part.start < end)
-                .chain(Some(end..end))
-            {
-                // The 16 bytes before a function may hold its type hash.
-                let gap = covered..part.start.saturating_sub(16);
-                if !gap.is_empty() && analyzer.has_function(gap) {
-                    bail!(
-                        "it is stripped: its static functions have no symbols; use the unstripped \
-                         file, or strip it with --strip-debug only"
-                    );
-                }
-                covered = covered.max(part.end);
-            }
-        }
-        Ok(())
     }
 }

@@ -5,6 +5,8 @@
 //! The sections of a module or an object have no addresses yet. They get some here, as a linker
 //! would give them, so that nothing else needs to tell a relocatable file from a vmlinux.
 
+mod arch;
+mod cold;
 mod relocation;
 pub(crate) mod symbols;
 
@@ -16,82 +18,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64, SectionHeader64};
 use object::read::elf::{CompressionHeader, FileHeader, SectionHeader, SymbolTable};
-use serde::{Deserialize, Serialize};
 
 use crate::input::compression::Compression;
+pub use arch::Arch;
+pub(crate) use arch::Foreign;
 pub(crate) use relocation::BranchRelocations;
 
 type Header = FileHeader64<LE>;
 
 /// Where a relocatable file's first section goes. Debug information uses 0 for "nowhere".
 const FIRST_ADDRESS: u64 = 0x1_0000;
-
-const SUPPORTED: &str = "kstack reads little-endian x86-64 and arm64 code; for other machines, \
-                         build with KCFLAGS=-fstack-usage and give it the .su files";
-
-/// A processor architecture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Arch {
-    /// x86-64.
-    #[serde(rename = "x86-64")]
-    X86_64,
-    /// arm64.
-    #[serde(rename = "arm64")]
-    Arm64,
-}
-
-impl Arch {
-    /// The bytes that a call itself puts on the stack.
-    pub fn return_address_size(self) -> u64 {
-        match self {
-            Self::X86_64 => 8,
-            Self::Arm64 => 0,
-        }
-    }
-
-    /// The alignment that the kernel's stack pointer always has.
-    pub(crate) fn stack_alignment(self) -> u64 {
-        match self {
-            Self::X86_64 => 8,
-            Self::Arm64 => 16,
-        }
-    }
-
-    pub(crate) fn dwarf_stack_pointer(self) -> gimli::Register {
-        match self {
-            Self::X86_64 => gimli::X86_64::RSP,
-            Self::Arm64 => gimli::AArch64::SP,
-        }
-    }
-
-    pub(crate) fn dwarf_frame_pointer(self) -> gimli::Register {
-        match self {
-            Self::X86_64 => gimli::X86_64::RBP,
-            Self::Arm64 => gimli::AArch64::X29,
-        }
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::X86_64 => "x86-64",
-            Self::Arm64 => "arm64",
-        })
-    }
-}
-
-/// The error for a sound ELF file that is for another machine.
-#[derive(Debug)]
-pub(crate) struct Foreign(String);
-
-impl fmt::Display for Foreign {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "unsupported architecture ({}); {SUPPORTED}", self.0)
-    }
-}
-
-impl std::error::Error for Foreign {}
 
 pub(crate) struct Section<'a> {
     pub name: &'a [u8],
@@ -129,56 +65,9 @@ fn damaged(cause: impl fmt::Display) -> anyhow::Error {
     anyhow!("the ELF file is truncated or damaged ({cause}); copy or build it again")
 }
 
-fn architecture(data: &[u8]) -> Result<Arch> {
-    // The fields up to the machine lie at the same offsets in every class of ELF file.
-    let Some(
-        &[
-            ..,
-            class,
-            order,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            _,
-            first,
-            second,
-        ],
-    ) = data.first_chunk::<20>()
-    else {
-        return Err(damaged("it ends inside its header"));
-    };
-    let is_big_endian = order == elf::ELFDATA2MSB.0;
-    let machine = elf::Machine(if is_big_endian {
-        u16::from_be_bytes([first, second])
-    } else {
-        u16::from_le_bytes([first, second])
-    });
-    let name = match machine {
-        _ if is_big_endian => "big-endian".to_owned(),
-        elf::EM_X86_64 if class == elf::ELFCLASS64.0 => return Ok(Arch::X86_64),
-        elf::EM_AARCH64 if class == elf::ELFCLASS64.0 => return Ok(Arch::Arm64),
-        elf::EM_386 | elf::EM_X86_64 => "32-bit x86".to_owned(),
-        elf::EM_ARM | elf::EM_AARCH64 => "32-bit Arm".to_owned(),
-        elf::EM_RISCV => "RISC-V".to_owned(),
-        elf::EM_PPC64 => "PowerPC".to_owned(),
-        elf::EM_LOONGARCH => "LoongArch".to_owned(),
-        elf::EM_BPF => "BPF".to_owned(),
-        other => format!("ELF machine {}", other.0),
-    };
-    Err(Foreign(name).into())
-}
-
 impl<'a> Elf<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self> {
-        let arch = architecture(data)?;
+        let arch = arch::architecture(data)?;
         let header = Header::parse(data).map_err(damaged)?;
         let table = header.sections(LE, data).map_err(damaged)?;
         let is_relocatable = header.e_type(LE) == elf::ET_REL;

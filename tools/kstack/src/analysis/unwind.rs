@@ -2,20 +2,15 @@
 
 //! Stack depths from a binary's unwind tables: ORC, or DWARF call frame information.
 
+mod dwarf;
+mod orc;
+
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
-use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian,
-    UnwindContext, UnwindSection,
-};
+use anyhow::{Context, Result};
 
-use crate::elf::{Arch, Elf};
+use crate::elf::Elf;
 use crate::frame::Evidence;
-
-const ORC_ENTRY_SIZE: usize = 6;
-/// The bits of an ORC entry's last word that hold its base register and its type.
-const ORC_RULE: u16 = 0x070f;
 
 /// What a table says from `address` to the next row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,11 +46,11 @@ pub struct UnwindTable {
 impl UnwindTable {
     /// Reads the best table that `elf` has, which may be none.
     pub fn read(elf: &Elf<'_>) -> Result<Self> {
-        let mut rows = orc_rows(elf).context("its ORC table is damaged")?;
+        let mut rows = orc::rows(elf).context("its ORC table is damaged")?;
         let mut evidence = Evidence::Orc;
         if rows.is_empty() {
             evidence = Evidence::Dwarf;
-            dwarf_rows(elf, &mut rows)?;
+            rows = dwarf::rows(elf)?;
         }
         // Where one function's end meets the next one's start, the row with a depth sorts last.
         rows.sort();
@@ -141,124 +136,5 @@ impl Cursor<'_> {
         }
         self.depth(address)
             .filter(|&depth| depth as i16 != walked as i16)
-    }
-}
-
-fn orc_rows(elf: &Elf<'_>) -> Result<Vec<Row>> {
-    let (Some(addresses), Some(entries)) =
-        (elf.section(".orc_unwind_ip"), elf.section(".orc_unwind"))
-    else {
-        return Ok(Vec::new());
-    };
-    let (offsets, entries) = (elf.contents(addresses)?, elf.contents(entries)?);
-    let offsets = offsets.as_chunks::<4>().0;
-    let entries = entries.as_chunks::<ORC_ENTRY_SIZE>().0;
-    ensure!(
-        elf.arch == Arch::X86_64 && offsets.len() == entries.len(),
-        "{} addresses for {} entries",
-        offsets.len(),
-        entries.len()
-    );
-    let fields = |entry: &[u8; ORC_ENTRY_SIZE]| {
-        let rule = u16::from_le_bytes([entry[4], entry[5]]) & ORC_RULE;
-        (i16::from_le_bytes([entry[0], entry[1]]), rule)
-    };
-
-    // Kernel releases number the registers and the types differently. But every function starts
-    // with a call frame eight bytes above the stack pointer, so the table shows how to spell that.
-    let mut votes = [0_u32; ORC_RULE as usize + 1];
-    for (_, rule) in entries.iter().map(fields).filter(|(depth, _)| *depth == 8) {
-        votes[usize::from(rule)] += 1;
-    }
-    let Some(on_stack_pointer) = (0..=ORC_RULE)
-        .filter(|&rule| votes[usize::from(rule)] > 0)
-        .max_by_key(|&rule| votes[usize::from(rule)])
-    else {
-        return Ok(Vec::new());
-    };
-
-    let rows = offsets.iter().zip(entries).enumerate();
-    let rows = rows.map(|(index, (offset, entry))| {
-        let place = addresses.address.wrapping_add(4 * index as u64);
-        let (depth, rule) = fields(entry);
-        Row {
-            address: place.wrapping_add_signed(i32::from_le_bytes(*offset).into()),
-            rule: match (depth, rule) {
-                (8.., _) if rule == on_stack_pointer => Rule::Depth(depth.into()),
-                (0, 0) => Rule::Absent,
-                _ => Rule::Other,
-            },
-        }
-    });
-    Ok(rows.collect())
-}
-
-fn dwarf_rows(elf: &Elf<'_>, rows: &mut Vec<Row>) -> Result<()> {
-    if let Some(section) = elf.section(".debug_frame") {
-        let contents = elf.contents(section)?;
-        let mut table = DebugFrame::new(&contents, LittleEndian);
-        table.set_address_size(8);
-        table.set_vendor(vendor(elf.arch));
-        append_rows(&table, &BaseAddresses::default(), elf.arch, rows);
-    }
-    if let Some(section) = elf.section(".eh_frame") {
-        let contents = elf.contents(section)?;
-        let mut table = EhFrame::new(&contents, LittleEndian);
-        table.set_address_size(8);
-        table.set_vendor(vendor(elf.arch));
-        let bases = BaseAddresses::default().set_eh_frame(section.address);
-        append_rows(&table, &bases, elf.arch, rows);
-    }
-    Ok(())
-}
-
-fn vendor(arch: Arch) -> gimli::Vendor {
-    match arch {
-        Arch::X86_64 => gimli::Vendor::Default,
-        Arch::Arm64 => gimli::Vendor::AArch64,
-    }
-}
-
-/// Entries that cannot be read are left out, since the instructions tell the same.
-fn append_rows<'a, S: UnwindSection<EndianSlice<'a, LittleEndian>>>(
-    table: &S,
-    bases: &BaseAddresses,
-    arch: Arch,
-    rows: &mut Vec<Row>,
-) {
-    let mut context = Box::new(UnwindContext::new());
-    let mut entries = table.entries(bases);
-    while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(partial) = entry else {
-            continue;
-        };
-        let Ok(function) = partial.parse(S::cie_from_offset) else {
-            continue;
-        };
-        // Linkers move the entries of discarded functions to address 0.
-        if function.initial_address() == 0 {
-            continue;
-        }
-        let Ok(mut program) = function.rows(table, bases, &mut context) else {
-            continue;
-        };
-        while let Ok(Some(row)) = program.next_row() {
-            let rule = match *row.cfa() {
-                CfaRule::RegisterAndOffset { register, offset }
-                    if register == arch.dwarf_stack_pointer() =>
-                {
-                    i32::try_from(offset).map_or(Rule::Other, Rule::Depth)
-                }
-                _ => Rule::Other,
-            };
-            let address = row.start_address();
-            if address < row.end_address() {
-                rows.push(Row { address, rule });
-            }
-        }
-        rows.push(Row {
-            address: function.end_address(),
-            rule: Rule::Absent,
-        });
     }
 }

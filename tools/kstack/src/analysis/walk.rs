@@ -13,11 +13,14 @@
 //! - A path that passes the same allocation twice is a loop with no bound, unless it is a probe
 //!   loop.
 
+mod hidden;
+mod pushes;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::code::Code;
-use super::op::{Op, Reg, Source, Target};
+use super::op::{Op, Reg, Source};
 use super::unwind::Rows;
 use super::values::{Value, Values};
 use crate::elf::Arch;
@@ -28,9 +31,6 @@ const MAX_DEPTH: i64 = 1 << 40;
 const MAX_PASSES: usize = 32;
 /// How many of a path's latest allocations are searched for a repeat.
 const MAX_LOOP_ALLOCATIONS: usize = 64;
-
-/// How many instructions an argument's push may be from its computation, and from its call.
-const ARGUMENT_REACH: usize = 16;
 
 /// What is known at one point of one path.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -310,41 +310,6 @@ impl Walk<'_> {
         }
     }
 
-    /// Whether the push of a scratch register builds the frame rather than passing an argument.
-    ///
-    /// Compilers push one to allocate eight bytes, and some calling conventions preserve them.
-    fn is_prologue_push(&self, reg: Reg, index: usize, state: &State) -> bool {
-        if state.allocated || reg == Reg::OTHER {
-            return false;
-        }
-        let in_place = if state.depth == self.entry_depth() {
-            !self.looks_like_argument(reg, index)
-        } else {
-            index > 0
-                && matches!(
-                    self.code.op(index - 1),
-                    Op::Push { .. } | Op::Set(Reg::FRAME, Source::Offset(Reg::STACK, _))
-                )
-        };
-        in_place && (reg == Reg::ACCUMULATOR || self.popped & reg.bit() != 0 || !self.frees)
-    }
-
-    /// Whether the pushed value was computed just before, and a call follows with no use of its
-    /// address.
-    fn looks_like_argument(&self, reg: Reg, index: usize) -> bool {
-        let is_straight = |op: &Op| !matches!(op, Op::Branch { .. } | Op::Jump(_) | Op::Return);
-        let op = |index| self.code.op(index);
-        let before = (0..index).rev().take(ARGUMENT_REACH).map(op);
-        let after = (index..self.code.len()).take(ARGUMENT_REACH).map(op);
-        before
-            .take_while(is_straight)
-            .any(|op| matches!(op, Op::Set(to, _) if to == reg))
-            && after
-                .take_while(is_straight)
-                .take_while(|op| !matches!(op, Op::Set(_, Source::Offset(Reg::STACK, 0))))
-                .any(|op| matches!(op, Op::Call(_)))
-    }
-
     /// Moves the stack pointer. Returns false if the path has grown the stack here before.
     fn grow(&mut self, index: usize, state: &mut State, bytes: i64, lasts: bool) -> bool {
         let bytes = bytes.clamp(-MAX_DEPTH - state.depth, MAX_DEPTH - state.depth);
@@ -366,72 +331,5 @@ impl Walk<'_> {
         std::iter::successors(state.allocation, |&entry| self.allocations[entry].1)
             .take(MAX_LOOP_ALLOCATIONS)
             .any(|entry| self.allocations[entry].0 == index)
-    }
-
-    /// The state at the start of a block that no direct jump reaches.
-    fn hidden_block_state(&self, start: usize, entry: State) -> State {
-        let depth = (self.rows.cursor())
-            .depth(self.code.instructions[start].address)
-            .unwrap_or_else(|| self.depth_from_exit(start));
-        if depth <= entry.depth {
-            return entry;
-        }
-        State {
-            depth,
-            temporary: (depth - self.depths.fixed - self.body.slack).max(0),
-            frame_pointer: self.body.frame_pointer.or(self.depths.frame_pointer),
-            called: true,
-            allocation: None,
-            ..self.body
-        }
-    }
-
-    /// The depth at `start` that brings the block to its exit at the depth known there.
-    fn depth_from_exit(&self, start: usize) -> i64 {
-        let mut grown = 0_i64;
-        let mut saves = false;
-        let mut index = start;
-        let exit = loop {
-            if let Some(depth) = self.depths.before[index] {
-                break Some(depth);
-            }
-            let op = self.code.op(index);
-            let jump = self.code.jump(index);
-            match (op, jump.and_then(|target| self.depths.before[target])) {
-                (Op::Jump(_) | Op::Branch { .. }, Some(depth)) => break Some(depth),
-                (Op::Jump(Target::Address(_)), None) => match jump {
-                    Some(target) if target > index => {
-                        index = target;
-                        continue;
-                    }
-                    Some(_) => break None,
-                    None => break Some(self.entry_depth()),
-                },
-                (Op::Return, _) => break Some(self.entry_depth()),
-                (Op::Jump(_) | Op::Stop, _) => break None,
-                (Op::Call(_), _) if self.code.is_label(self.skip_nops(index + 1)) => break None,
-                _ => match op.growth() {
-                    Some(bytes) => {
-                        // Only a prologue pushes a register that the body has not saved, and on
-                        // arm64 only a prologue allocates.
-                        saves |= match op {
-                            Op::Push { reg, preserved } => {
-                                preserved && self.body.saved & reg.bit() == 0
-                            }
-                            _ => bytes > 0 && self.arch == Arch::Arm64,
-                        };
-                        grown = grown.saturating_add(bytes);
-                    }
-                    None if op.moves_stack() => break None,
-                    None => {}
-                },
-            }
-            index += 1;
-        };
-        match exit {
-            Some(depth) => depth.saturating_sub(grown).min(MAX_DEPTH),
-            None if saves => self.entry_depth(),
-            None => self.body.depth,
-        }
     }
 }

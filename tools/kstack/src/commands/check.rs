@@ -2,12 +2,13 @@
 
 //! `kstack check`.
 
-use std::fs;
+mod config;
+
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::options::{Filter, TableOrJson};
@@ -92,7 +93,7 @@ impl Args {
         let baseline = baseline.transpose()?;
         let (limit, limit_source) = match self.limit {
             Some(limit) => (limit, "--limit".to_owned()),
-            None => configured_limit(&self.paths[0])?
+            None => config::frame_warn(&self.paths[0])?
                 .unwrap_or_else(|| (DEFAULT_LIMIT, "default".to_owned())),
         };
 
@@ -203,29 +204,4 @@ impl Args {
         }
         Ok(())
     }
-}
-
-/// `CONFIG_FRAME_WARN` of the nearest kernel configuration at or above `path`, and its source.
-fn configured_limit(path: &Path) -> Result<Option<(u64, String)>> {
-    // A pipe has no place in a tree.
-    let Ok(path) = path.canonicalize() else {
-        return Ok(None);
-    };
-    let mut candidates = path.ancestors().map(|directory| directory.join(".config"));
-    let Some(config) = candidates.find(|config| config.is_file()) else {
-        return Ok(None);
-    };
-    let name = config.display();
-    let text = fs::read(&config).with_context(|| format!("{name}: cannot read it"))?;
-    let text = String::from_utf8_lossy(&text);
-    // As in Kconfig, the last assignment counts.
-    let mut lines = text.trim_start_matches('\u{feff}').lines().rev();
-    let Some(value) = lines.find_map(|line| line.trim().strip_prefix("CONFIG_FRAME_WARN=")) else {
-        return Ok(None);
-    };
-    let limit = value.parse().ok().with_context(|| {
-        format!("{name}: CONFIG_FRAME_WARN is `{value}`, not a number; correct it or give --limit")
-    })?;
-    // 0 turns the compiler's warning off, but a check with no limit could not fail.
-    Ok((limit > 0).then(|| (limit, format!("CONFIG_FRAME_WARN in {name}"))))
 }

@@ -2,7 +2,7 @@
 
 //! Turns a symbol table into functions: aliases become one, and cold parts join their owners.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,14 +10,12 @@ use anyhow::{Result, bail, ensure};
 use object::read::elf::Sym;
 use object::{LittleEndian as LE, elf};
 
-use super::{Elf, damaged};
+use super::{Elf, cold, damaged};
 
 /// Symbols for the padding, type hashes and mapping marks around functions.
 const NOT_FUNCTIONS: [&str; 4] = ["__pfx_", "__cfi_", "$", ".L"];
 /// Every module has these aliases of functions that have better names.
 const MODULE_ALIASES: [&str; 2] = ["init_module", "cleanup_module"];
-/// No compiler splits a function further. The limit keeps look-ups among the parts cheap.
-const MAX_PARTS: usize = 8;
 
 /// Who may refer to a symbol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -141,7 +139,7 @@ pub(crate) fn functions(elf: &Elf<'_>) -> Result<Vec<Definition>> {
         total.sum::<u64>() <= 4 * elf.data.len() as u64,
         damaged("its functions overlap")
     );
-    join_cold_parts(elf, &mut functions, &scopes);
+    cold::join_parts(elf, &mut functions, &scopes);
     Ok(functions)
 }
 
@@ -232,56 +230,6 @@ pub(crate) fn source_name(unit: &str) -> Option<&str> {
         None if unit.contains("-cgu.") => crate::names::stem(unit),
         None => unit,
     })
-}
-
-/// Moves each `f.cold`, which runs in the frame of `f`, into `f`.
-fn join_cold_parts(elf: &Elf<'_>, functions: &mut Vec<Definition>, scopes: &[Option<usize>]) {
-    // gcc 8 numbers its cold parts. LLVM's `f.cold.1` is a function of its own that `f` calls.
-    let comment = elf
-        .section(".comment")
-        .map_or(&[][..], |section| section.raw);
-    let is_llvm = comment
-        .windows(5)
-        .any(|word| word == b"clang" || word == b"rustc");
-    let cold_parts: Vec<(usize, &str)> = (functions.iter().enumerate())
-        .filter_map(|(index, function)| {
-            let (owner, rest) = function.symbols[0].name.rsplit_once(".cold")?;
-            let is_numbered = rest
-                .strip_prefix('.')
-                .is_some_and(|n| n.parse::<u32>().is_ok());
-            (rest.is_empty() || is_numbered && !is_llvm).then_some((index, owner))
-        })
-        .collect();
-    if cold_parts.is_empty() {
-        return;
-    }
-
-    let mut owners = HashMap::new();
-    for (index, function) in functions.iter().enumerate() {
-        for symbol in &function.symbols {
-            let scope = scopes[index].filter(|_| symbol.binding == Binding::Local);
-            owners.insert((symbol.name.as_str(), scope), index);
-            // The linker makes hidden symbols local, and may file them elsewhere.
-            owners.entry((symbol.name.as_str(), None)).or_insert(index);
-        }
-    }
-    let moves: Vec<(usize, usize)> = (cold_parts.into_iter())
-        .filter_map(|(part, owner)| {
-            let in_same_file = owners.get(&(owner, scopes[part]));
-            Some((part, *in_same_file.or(owners.get(&(owner, None)))?))
-        })
-        .collect();
-    for (part, owner) in moves {
-        let has_room = (1..MAX_PARTS).contains(&functions[owner].parts.len());
-        if let Ok([part, owner]) = functions.get_disjoint_mut([part, owner])
-            && has_room
-            && part.parts.len() == 1
-        {
-            owner.symbols.append(&mut part.symbols);
-            owner.parts.append(&mut part.parts);
-        }
-    }
-    functions.retain(|function| !function.parts.is_empty());
 }
 
 /// Whether no local symbol names code or a file, as after `strip --strip-unneeded`.

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The architectures that kstack reads, and the refusal of the others.
+
+use std::fmt;
+
+use anyhow::Result;
+use object::elf;
+use serde::{Deserialize, Serialize};
+
+use super::damaged;
+
+const SUPPORTED: &str = "kstack reads little-endian x86-64 and arm64 code; for other machines, \
+                         build with KCFLAGS=-fstack-usage and give it the .su files";
+
+/// A processor architecture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arch {
+    /// x86-64.
+    #[serde(rename = "x86-64")]
+    X86_64,
+    /// arm64.
+    #[serde(rename = "arm64")]
+    Arm64,
+}
+
+impl Arch {
+    /// The bytes that a call itself puts on the stack.
+    pub fn return_address_size(self) -> u64 {
+        match self {
+            Self::X86_64 => 8,
+            Self::Arm64 => 0,
+        }
+    }
+
+    /// The alignment that the kernel's stack pointer always has.
+    pub(crate) fn stack_alignment(self) -> u64 {
+        match self {
+            Self::X86_64 => 8,
+            Self::Arm64 => 16,
+        }
+    }
+
+    pub(crate) fn dwarf_stack_pointer(self) -> gimli::Register {
+        match self {
+            Self::X86_64 => gimli::X86_64::RSP,
+            Self::Arm64 => gimli::AArch64::SP,
+        }
+    }
+
+    pub(crate) fn dwarf_frame_pointer(self) -> gimli::Register {
+        match self {
+            Self::X86_64 => gimli::X86_64::RBP,
+            Self::Arm64 => gimli::AArch64::X29,
+        }
+    }
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::X86_64 => "x86-64",
+            Self::Arm64 => "arm64",
+        })
+    }
+}
+
+/// The error for a sound ELF file that is for another machine.
+#[derive(Debug)]
+pub(crate) struct Foreign(String);
+
+impl fmt::Display for Foreign {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "unsupported architecture ({}); {SUPPORTED}", self.0)
+    }
+}
+
+impl std::error::Error for Foreign {}
+
+/// The machine that the ELF file in `data` is for.
+pub(super) fn architecture(data: &[u8]) -> Result<Arch> {
+    // The fields up to the machine lie at the same offsets in every class of ELF file.
+    let Some(header) = data.first_chunk::<20>() else {
+        return Err(damaged("it ends inside its header"));
+    };
+    let (class, order, machine) = (header[4], header[5], [header[18], header[19]]);
+    let is_big_endian = order == elf::ELFDATA2MSB.0;
+    let machine = elf::Machine(if is_big_endian {
+        u16::from_be_bytes(machine)
+    } else {
+        u16::from_le_bytes(machine)
+    });
+    let name = match machine {
+        _ if is_big_endian => "big-endian".to_owned(),
+        elf::EM_X86_64 if class == elf::ELFCLASS64.0 => return Ok(Arch::X86_64),
+        elf::EM_AARCH64 if class == elf::ELFCLASS64.0 => return Ok(Arch::Arm64),
+        elf::EM_386 | elf::EM_X86_64 => "32-bit x86".to_owned(),
+        elf::EM_ARM | elf::EM_AARCH64 => "32-bit Arm".to_owned(),
+        elf::EM_RISCV => "RISC-V".to_owned(),
+        elf::EM_PPC64 => "PowerPC".to_owned(),
+        elf::EM_LOONGARCH => "LoongArch".to_owned(),
+        elf::EM_BPF => "BPF".to_owned(),
+        other => format!("ELF machine {}", other.0),
+    };
+    Err(Foreign(name).into())
+}
