@@ -1,0 +1,75 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# usage: chaos.sh SECONDS. Everything that can happen to the tracer, at once.
+# shellcheck source=selftests/stress/actors.sh
+. "$(dirname "$0")/actors.sh"
+
+# What the other tracers and probes share with ours.
+SHARED='vfs_read vfs_write schedule do_exit copy_process :mod:fixture_stack'
+PROBED='clean_outer clean_middle chain_probe vfs_read vfs_write'
+SYSCTL=/proc/sys/kernel
+
+toggling() {
+	put 0 enabled
+	put 1 "$SYSCTL/stack_tracer_enabled"
+	sleep 5
+}
+
+changing_filters() {
+	pick '' '*e*' 'vfs_* *sched* *irq* :mod:fixture_stack' ':mod:fixture_*' chain_probe
+	put "$picked" stack_trace_filter
+	pick '' vfs_read 'chain_probe schedule' 'kmem_cache_*'
+	put "$picked" stacktrace_filter
+	sleep 3
+}
+
+switching_tracers() {
+	pick function function_graph nop
+	put "$picked" "$TRACEFS/current_tracer"
+	sleep 1
+}
+
+toggling_ftrace() {
+	put 0 "$SYSCTL/ftrace_enabled"
+	put 1 "$SYSCTL/ftrace_enabled"
+	sleep 10
+}
+
+probing() {
+	local function
+	for function in $PROBED; do
+		printf 'p:in_%s %s\nr:out_%s %s\n' "$function" "$function" "$function" "$function"
+	done >"$TRACEFS/kprobe_events"
+	put 1 "$TRACEFS/events/kprobes/enable"
+	sleep 3
+	put 0 "$TRACEFS/events/kprobes/enable"
+}
+
+plugging_a_cpu() {
+	put 0 /sys/devices/system/cpu/cpu1/online
+	put 1 /sys/devices/system/cpu/cpu1/online
+	sleep 5
+}
+
+loading_fixtures() {
+	pick fixture_red fixture_tan
+	load_fixture "$picked"
+	put run "/sys/kernel/debug/$picked"
+	unload "$picked"
+}
+
+stopping_sleep_tables() {
+	pick /proc/sleep /proc/stacktrace sleep_tasks
+	put off "$picked"
+	sleep 2
+}
+
+put "$SHARED" "$TRACEFS/set_ftrace_filter"
+everything_on ''
+dmesg -n 5
+act "$1" toggling resetting changing_filters moving_the_floor running_chains checking_snapshots \
+	reading_every_file killing_readers switching_tracers toggling_ftrace probing plugging_a_cpu \
+	loading_fixtures forking_watched_tasks stopping_sleep_tables
+put nop "$TRACEFS/current_tracer"
+check_afterwards
+finish

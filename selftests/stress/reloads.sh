@@ -1,0 +1,53 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Loads and unloads, with everything on and files open.
+# shellcheck source=selftests/stress/common.sh
+. "$(dirname "$0")/common.sh"
+
+ROUNDS=200
+
+# Patching every function takes seconds under emulation, so most rounds trace fewer.
+round() {
+	local filter='vfs_* schedule* :mod:fixture_stack'
+	[ $(($1 % 50)) -ne 0 ] || filter=''
+	everything_on "$filter"
+	put "follow $$" "$TRACER/sleep_detail"
+	chain bough $(($1 % 20))
+	chain hardirq
+
+	# Some files hold the module, and the others lose it. Neither may touch freed memory.
+	exec 3</proc/sys/kernel/stack_tracer_enabled 4<"$TRACER/stack_trace_top" 5<"$TRACEFS/stack_trace"
+	exec 6</proc/sleep 7<"/proc/$$/sleep" 8</proc/stacktrace
+	for descriptor in 4 5 6 7 8; do read -r _ <&"$descriptor" || true; done
+	expect_error unavailable rmmod rust_stack_tracer
+	exec 4<&- 5<&-
+	if ! rmmod rust_stack_tracer 2>/dev/null; then
+		exec 6<&- 7<&- 8<&-
+		rmmod rust_stack_tracer
+	fi
+	for descriptor in 3 6 7 8; do (read -r _ <&"$descriptor") 2>/dev/null || true; done
+	exec 3<&- 6<&- 7<&- 8<&-
+	modprobe rust_stack_tracer
+}
+
+# What kmemleak cannot see: memory that something still points to.
+kilobytes_in_use() {
+	awk '$1 ~ /^(VmallocUsed|Percpu):$/ { sum += $2 } END { print sum }' /proc/meminfo
+}
+
+reloads() {
+	local number before
+	round 1
+	before=$(kilobytes_in_use)
+	for number in $(seq 2 "$ROUNDS"); do round "$number"; done
+	sleep 2
+	note "vmalloc and per-CPU memory: $before kB after the first round, $(kilobytes_in_use) after the last"
+	# One page lost in each round would be 800 kB. Cached thread stacks come and go.
+	expect_between "$(kilobytes_in_use)" 0 $((before + 400))
+}
+
+cd / || exit
+dmesg -n 4
+check "$ROUNDS loads and unloads" reloads
+check_afterwards
+finish

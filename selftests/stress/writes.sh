@@ -1,0 +1,22 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Seeded random writes to every file.
+# shellcheck source=selftests/stress/common.sh
+. "$(dirname "$0")/common.sh"
+
+scribbled() {
+	local said
+	# A narrow filter keeps each accepted write to a switch from patching the whole kernel.
+	everything_on chain_probe
+	case $1 in *filter) put 0 enabled ;; esac
+	said=$(scribble "$SEED" 300 "$1")
+	note "$1: $said"
+	cat "$1" >/dev/null
+}
+
+dmesg -n 4
+for file in $(all_files); do
+	check "$file" scribbled "$file"
+done
+check_afterwards
+finish
