@@ -3,10 +3,15 @@
 //! What depends on the architecture: the trampoline, where stacks lie, and unwinding them.
 //!
 //! Each architecture provides `LAYOUT`, `IRQ_STACK_SIZE`, `Unwinder`, `trampoline()`,
-//! `irq_stack_top()` and `call_from_ftrace()`.
+//! `irq_stack_top()`, `call_from_ftrace()`, `plain_address()` and `return_slot()`.
 
 pub(crate) mod hook;
 pub(crate) mod layout;
+
+#[cfg(CONFIG_ARM64)]
+mod arm64;
+#[cfg(CONFIG_ARM64)]
+use arm64 as this;
 
 #[cfg(CONFIG_X86_64)]
 mod x86_64;
@@ -100,20 +105,26 @@ impl<'a> OnStack<'a> {
         self.size.saturating_sub(self.depth)
     }
 
-    /// The word at `depth`, or 0 if that is outside the part in use.
+    /// The depth of a return address that belongs to the row at `depth`.
+    pub(crate) fn return_slot(&self, depth: usize) -> usize {
+        this::return_slot(self, depth)
+    }
+
+    /// The word at `depth`, read as an address, or 0 if that is outside the part in use.
     #[inline]
     pub(crate) fn word(&self, depth: usize) -> usize {
         let depth = depth & !(WORD - 1);
-        if depth.wrapping_sub(1) >= self.depth {
+        // Where a call pushes nothing, the trampoline has stored the return address one word lower.
+        if depth.wrapping_sub(1) >= self.depth.wrapping_add(WORD - LAYOUT.size_at_entry()) {
             return 0;
         }
         let address = self.top.wrapping_sub(depth);
-        if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
+        this::plain_address(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
             // SAFETY: By the invariant this is an aligned word of a live stack.
             unsafe { bindings::rst_read_stack_word(address) }
         } else {
             // SAFETY: As above. The read is volatile because the word belongs to C.
             unsafe { (address as *const usize).read_volatile() }
-        }
+        })
     }
 }

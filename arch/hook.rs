@@ -120,6 +120,11 @@ impl<T: Handler> Hook<T> {
             .map_err(|_| EBUSY)?;
         // SAFETY: The ops is off, and the trampoline needs only `TARGET`, which is now set.
         unsafe { ops.set_trampoline(this::trampoline()) };
+        #[cfg(all(CONFIG_ARM64, CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS))]
+        // SAFETY: As above. This entry begins with a landing pad.
+        unsafe {
+            ops.set_far_trampoline(this::far_trampoline());
+        }
         // INVARIANT: Set above. Fields are dropped in order, so the claim goes last.
         Ok(Self { ops, _claim: Claim })
     }

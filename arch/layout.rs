@@ -11,6 +11,10 @@ pub(crate) const WORD: usize = core::mem::size_of::<usize>();
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Layout {
     /// Above its locals, where the call instruction put it.
+    #[cfg_attr(
+        CONFIG_ARM64,
+        allow(dead_code, reason = "no arm64 call pushes anything")
+    )]
     ReturnAboveLocals,
     /// Below its locals, where it saved the link register.
     #[cfg_attr(CONFIG_X86_64, expect(dead_code, reason = "no x86 frame is like this"))]
@@ -49,6 +53,15 @@ impl Frame {
             deepest: depth,
             shallowest: depth,
         }
+    }
+
+    /// A frame whose slot cannot be found.
+    #[cfg_attr(
+        CONFIG_UNWINDER_ORC,
+        expect(dead_code, reason = "ORC finds every slot")
+    )]
+    pub(crate) const fn unplaced(address: usize) -> Self {
+        Self::at(address, 0)
     }
 }
 

@@ -2,13 +2,21 @@
 
 //! x86-64. A call pushes its return address, so a row's slot is the boundary of two frames.
 
+#[cfg(CONFIG_UNWINDER_FRAME_POINTER)]
+mod frame_pointer;
+#[cfg(CONFIG_UNWINDER_ORC)]
+mod orc;
 mod unwind;
 
+#[cfg(CONFIG_UNWINDER_FRAME_POINTER)]
+use frame_pointer as method;
+#[cfg(CONFIG_UNWINDER_ORC)]
+use orc as method;
 pub(crate) use unwind::Unwinder;
 
 use super::{
     layout::{Layout, WORD},
-    Call,
+    Call, OnStack,
 };
 use crate::kapi::{bindings, ftrace::Entry, task};
 use core::marker::PhantomData;
@@ -41,4 +49,13 @@ pub(super) fn call_from_ftrace(entry: &Entry) -> Call<'_> {
         task_stack: task::current_stack(),
         _on_this_stack: PhantomData,
     }
+}
+
+#[inline]
+pub(super) fn plain_address(word: usize) -> usize {
+    word
+}
+
+pub(super) fn return_slot(_: &OnStack<'_>, depth: usize) -> usize {
+    depth
 }

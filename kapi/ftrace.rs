@@ -106,6 +106,18 @@ impl<T: Callback> Ops<T> {
         unsafe { (*self.raw.get()).trampoline = address };
     }
 
+    /// Has ftrace pass such functions straight on to `address` if they cannot reach the trampoline.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::set_trampoline`], and `address` is a landing pad for an indirect branch.
+    #[cfg(all(CONFIG_ARM64, CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS))]
+    pub(crate) unsafe fn set_far_trampoline(&mut self, address: usize) {
+        // SAFETY: The ops is valid and off. Without `FTRACE_OPS_FL_DIRECT`, only ftrace_caller reads
+        // this, and only for a site that has no other ops.
+        unsafe { (*self.raw.get()).direct_call = address };
+    }
+
     /// Selects call sites in one step. None at all selects every function.
     pub(crate) fn select(&mut self, sites: &[usize]) -> Result {
         let count = u32::try_from(sites.len()).map_err(|_| E2BIG)?;

@@ -16,6 +16,9 @@
 #include "helpers/task.c"
 #include "helpers/tracepoint.c"
 
+#ifdef CONFIG_ARM64
+#include "arch/arm64/helpers.c"
+#endif
 #ifdef CONFIG_X86_64
 #include "arch/x86_64/helpers.c"
 #endif

@@ -19,6 +19,14 @@ pub(crate) enum Style {
     Function,
 }
 
+/// The symbol that holds some address.
+#[cfg(CONFIG_ARM64)]
+pub(crate) struct Symbol<'a> {
+    pub(crate) name: &'a [u8],
+    pub(crate) extent: core::ops::Range<usize>,
+    pub(crate) is_built_in: bool,
+}
+
 /// Room for the longest name.
 #[derive(Zeroable)]
 pub(crate) struct NameBuffer {
@@ -44,6 +52,24 @@ impl NameBuffer {
             }
         };
         self.bytes.get(..len as usize).unwrap_or(&[])
+    }
+
+    /// kallsyms exports a symbol's extent only as text.
+    #[cfg(CONFIG_ARM64)]
+    pub(crate) fn symbol(&mut self, address: usize) -> Option<Symbol<'_>> {
+        let text = self.name(address, Style::Instruction);
+        let mut parts = text.split(|byte| b"+/ ".contains(byte));
+        let name = parts.next()?;
+        let mut number = || {
+            let digits = parts.next()?.strip_prefix(b"0x")?;
+            usize::from_str_radix(core::str::from_utf8(digits).ok()?, 16).ok()
+        };
+        let start = address.checked_sub(number()?)?;
+        Some(Symbol {
+            name,
+            extent: start..start.checked_add(number()?)?,
+            is_built_in: parts.next().is_none(),
+        })
     }
 
     /// The module that holds `address`, unless it is the kernel's own.

@@ -28,7 +28,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 
 /// With less stack left than this, unwinding could itself cause the overflow.
-const ROOM_TO_UNWIND: usize = if cfg!(any(CONFIG_KASAN, CONFIG_LOCKDEP)) {
+const ROOM_TO_UNWIND: usize = if cfg!(any(CONFIG_KASAN, CONFIG_LOCKDEP, CONFIG_ARM64)) {
     2048
 } else {
     768
@@ -242,10 +242,10 @@ impl Checker {
             Verdict::Evicted => tracer.stats.top_evicted.count(),
             Verdict::MadeRoom => tracer.seen.forget(),
         }
-        let word = |depth| stack.word(depth);
+        let (slot, word) = (|depth| stack.return_slot(depth), |depth| stack.word(depth));
         tracer
             .seen
-            .insert(stack.call().address(), stack.depth(), chain, word);
+            .insert(stack.call().address(), stack.depth(), chain, slot, word);
     }
 
     /// Memory beyond the stack has been overwritten, so nothing can be trusted any more.

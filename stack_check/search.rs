@@ -44,6 +44,8 @@ pub(crate) fn search(
     if layout == Layout::ReturnAboveLocals {
         rows.add(inner, Some(limit));
     }
+    // Where a call pushes nothing, a frame may be empty.
+    let slack = WORD.wrapping_sub(layout.size_at_entry());
 
     // Each frame has a slot of its own, which bounds the loop whatever the unwinder does.
     for _ in 0..=traced.deepest / WORD {
@@ -53,7 +55,7 @@ pub(crate) fn search(
             Step::Lost => break,
             Step::Hook => return Outcome::Inflated,
         };
-        let depth = find_slot(&frame, limit, &word);
+        let depth = find_slot(&frame, limit, slack, &word);
         limit = depth.unwrap_or(limit);
         match layout {
             Layout::ReturnAboveLocals => rows.add(location(&frame), depth),
@@ -77,11 +79,16 @@ fn location(frame: &Frame) -> Location {
     }
 }
 
-/// The depth of the slot of `frame`, which must lie above `limit`.
-fn find_slot(frame: &Frame, limit: usize, word: &impl Fn(usize) -> usize) -> Option<usize> {
+/// The depth of the slot of `frame`, which must lie above `limit`, or `slack` lower if known.
+fn find_slot(
+    frame: &Frame,
+    limit: usize,
+    slack: usize,
+    word: &impl Fn(usize) -> usize,
+) -> Option<usize> {
     // A known slot is not read, because its return may have been redirected.
     if frame.deepest == frame.shallowest {
-        return (WORD..limit)
+        return (WORD..limit.wrapping_add(slack))
             .contains(&frame.deepest)
             .then_some(frame.deepest);
     }

@@ -69,11 +69,14 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
     }
 
     /// Remembers the running chain, which has just been unwound into `chain`.
+    ///
+    /// `slot` gives the depth of the return address of the row at a depth.
     pub(crate) fn insert(
         &self,
         address: usize,
         depth: usize,
         chain: &Chain,
+        slot: impl Fn(usize) -> usize,
         word: impl Fn(usize) -> usize,
     ) {
         // Chains that differ in a quarter of their bytes then differ in a witness, as a rule.
@@ -81,7 +84,7 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
             let byte = depth.wrapping_mul(quarters) / 4;
             let rows = chain.rows().map(|row| row.depth as usize);
             let holder = rows.take_while(|&depth| depth >= byte).last();
-            u64::from((holder.unwrap_or(0) / WORD) as u16)
+            u64::from((holder.map_or(0, &slot) / WORD) as u16)
         };
         let key = self.key(address, depth);
         let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;

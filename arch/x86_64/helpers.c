@@ -47,3 +47,11 @@ bool rst_returns_redirected_twice(void)
 	return false;
 #endif
 }
+
+#ifdef CONFIG_UNWINDER_FRAME_POINTER
+/* The caller's. */
+noinline unsigned long rst_frame_pointer(void)
+{
+	return *(unsigned long *)__builtin_frame_address(0);
+}
+#endif

@@ -2,6 +2,7 @@
 
 //! The kernel's unwinder, asked for the slot of each return address as well as its value.
 
+use super::method::{self, Repairs};
 use crate::{
     arch::{
         layout::{Frame, Step, WORD},
@@ -26,7 +27,7 @@ unsafe impl ValidWhenZero for Unwinder {}
 unsafe impl Send for Unwinder {}
 
 impl Unwinder {
-    /// Unwinds our own frames, up to the one that holds the slot at `call`'s position.
+    /// Starts a walk on the stack that `call` is on.
     fn start(&mut self, call: &Call<'_>) {
         // SAFETY: The state is valid for writes, and unwinding the running task reads only stacks
         // whose bounds the kernel has checked.
@@ -35,7 +36,7 @@ impl Unwinder {
                 &mut self.state,
                 bindings::rst_current(),
                 ptr::null_mut(),
-                call.position as *mut usize,
+                method::first_frame(call) as *mut usize,
             );
         }
     }
@@ -61,9 +62,14 @@ impl Unwinder {
         stack: &'a OnStack<'a>,
     ) -> impl FnMut() -> Step + 'a {
         self.start(stack.call);
+        let mut repairs = Repairs::start(&mut self.state, stack.call);
         let mut going = self.slot() == stack.call.position && !self.state.error;
         move || {
-            let step = if going { self.step(stack) } else { Step::Lost };
+            if !going {
+                return Step::Lost;
+            }
+            let repair = repairs.before_step(&mut self.state, stack);
+            let step = repair.unwrap_or_else(|| self.step(stack));
             going = matches!(step, Step::Frame(_));
             step
         }
@@ -72,7 +78,7 @@ impl Unwinder {
     /// Where the address of the present frame is stored.
     fn slot(&self) -> usize {
         if self.state.regs.is_null() {
-            self.state.sp.wrapping_sub(WORD)
+            method::return_slot(&self.state)
         } else {
             // SAFETY: The unwinder found saved registers there, on a stack that is still live.
             unsafe { addr_of!((*self.state.regs).ip) as usize }

@@ -7,6 +7,10 @@
 
 #[path = "../../../arch"]
 mod arch {
+    pub(crate) mod arm64 {
+        pub(crate) mod code;
+        pub(crate) mod instruction;
+    }
     pub(crate) mod layout;
 }
 

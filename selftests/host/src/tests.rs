@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod arm64_code;
 mod filter_syntax;
 mod function_table;
 mod gone;

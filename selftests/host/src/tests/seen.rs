@@ -18,13 +18,13 @@ fn a_chain_is_known_by_its_return_addresses_alone() {
     let (left, right) = (chain_of(&frames(4)), chain_of(&frames(5)));
     assert!(!seen.contains(1, 1000, stack(&left, 0)));
 
-    seen.insert(1, 1000, &left, stack(&left, 0));
+    seen.insert(1, 1000, &left, |depth| depth, stack(&left, 0));
     assert!(seen.contains(1, 1000, stack(&left, 77)));
     assert!(!seen.contains(1, 1008, stack(&left, 0)));
     assert!(!seen.contains(2, 1000, stack(&left, 0)));
     assert!(!seen.contains(1, 1000, stack(&right, 0)));
 
-    seen.insert(1, 1000, &right, stack(&right, 0));
+    seen.insert(1, 1000, &right, |depth| depth, stack(&right, 0));
     assert!(seen.contains(1, 1000, stack(&left, 0)) && seen.contains(1, 1000, stack(&right, 0)));
     seen.forget();
     assert!(!seen.contains(1, 1000, stack(&left, 0)));
@@ -41,7 +41,7 @@ fn thousands_of_chains_are_remembered_at_once() {
         )
     });
     for (address, depth) in calls.clone() {
-        seen.insert(address, depth, &chain, stack(&chain, 0));
+        seen.insert(address, depth, &chain, |depth| depth, stack(&chain, 0));
     }
     let known = || {
         calls

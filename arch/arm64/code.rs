@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the top of a function's frame in its code. Whatever is in doubt gives `None`.
+
+use super::instruction::{
+    Instruction::{self, *},
+    SIZE,
+};
+use core::ops::Range;
+
+/// A frame record is the address of the caller's record, then the return address.
+pub(crate) const RECORD_SIZE: usize = 16;
+
+/// ftrace's call site is at most the third instruction, after a landing pad and [`KeepLink`].
+const ENTRY_SIZE: usize = 3 * SIZE;
+
+/// The most instructions between a frame's allocation and the setting of its record.
+const MAX_PROLOGUE: usize = 64;
+
+/// How far into a function its prologue is looked for.
+const MAX_FUNCTION: usize = 1 << 14;
+
+/// How many instructions are followed from where a function was interrupted.
+const MAX_PATH: usize = 512;
+
+/// The frame of a function that has made a call.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) enum Shape {
+    /// It has none yet: the call was ftrace's, whose trampoline made a record in its name.
+    Entry,
+    /// Its top is this many bytes above its record.
+    Framed(usize),
+}
+
+/// The frame of a function that was interrupted.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) enum Interrupted {
+    /// The frame pointer holds its record.
+    Framed,
+    /// The frame pointer and the link register are as its caller left them. It uses this many
+    /// bytes.
+    Unframed(usize),
+}
+
+/// The kernel's text: the instruction at an address, if there is one.
+pub(crate) struct Code<F>(pub(crate) F);
+
+impl<F: Fn(usize) -> Option<u32>> Code<F> {
+    fn at(&self, address: usize) -> Option<Instruction> {
+        (self.0)(address).map(Instruction::decode)
+    }
+
+    pub(crate) fn follows_call(&self, address: usize) -> bool {
+        self.at(address.wrapping_sub(SIZE)) == Some(Call)
+    }
+
+    /// The frame that `function` has when it resumes at `address`.
+    pub(crate) fn shape(&self, function: &Range<usize>, address: usize) -> Option<Shape> {
+        let is_at_entry = address.wrapping_sub(function.start) <= ENTRY_SIZE;
+        for at in function.clone().step_by(SIZE).take(MAX_FUNCTION) {
+            if is_at_entry && at == address {
+                let before_site = self.at(address.wrapping_sub(2 * SIZE));
+                return matches!(before_site, Some(KeepLink | Probe)).then_some(Shape::Entry);
+            }
+            if let SetRecord(offset) = self.at(at)? {
+                let above = self.allocated(function.start, at)?.checked_sub(offset)?;
+                return (above >= RECORD_SIZE).then_some(Shape::Framed(above));
+            }
+        }
+        None
+    }
+
+    /// The stack that the straight run of code from `start` or later up to `end` allocates.
+    ///
+    /// A prologue need not come first, but nothing before it moves the stack pointer.
+    fn allocated(&self, start: usize, end: usize) -> Option<usize> {
+        let (mut bytes, mut by_register, mut at) = (0usize, None, end);
+        for _ in 0..MAX_PROLOGUE {
+            if at == start {
+                return by_register.is_none().then_some(bytes);
+            }
+            at = at.wrapping_sub(SIZE);
+            match self.at(at)? {
+                MoveStack(change) => bytes = bytes.checked_add_signed(change.wrapping_neg())?,
+                AllocateBy(register) if by_register.is_none() => by_register = Some(register),
+                Constant { register, value } if by_register == Some(register) => {
+                    bytes = bytes.checked_add(value)?;
+                    by_register = None;
+                }
+                Probe if self.is_before_site(start, at) => at = start,
+                AllocateBy(_) | SetStack | RestoreRecord | RestoreLink | Probe => return None,
+                KeepLink | Call | Jump(_) | Branch(_) | Return | Leave => at = start,
+                Constant { .. } | SetRecord(_) | Nop | Other => {}
+            }
+        }
+        None
+    }
+
+    /// Whether `at` is where [`KeepLink`] is in a function that can be traced.
+    fn is_before_site(&self, start: usize, at: usize) -> bool {
+        at.wrapping_sub(start) <= SIZE && matches!(self.at(at.wrapping_add(SIZE)), Some(Nop | Call))
+    }
+
+    /// The frame of the function that is about to run the instruction at `address`.
+    ///
+    /// Any path onwards tells: it sets the record up, needs it, or returns without it.
+    pub(crate) fn interrupted(&self, address: usize) -> Option<Interrupted> {
+        let mut at = address;
+        let mut freed = Some(0isize);
+        let unframed = |bytes: isize| usize::try_from(bytes).ok().map(Interrupted::Unframed);
+        for step in 0..MAX_PATH {
+            let mut advance = SIZE as isize;
+            match self.at(at)? {
+                Call => match self.at(at.wrapping_sub(SIZE))? {
+                    KeepLink => {}
+                    Probe => return None,
+                    _ => return Some(Interrupted::Framed),
+                },
+                RestoreRecord => return Some(Interrupted::Framed),
+                SetRecord(_) => {
+                    return unframed(freed?.checked_add_unsigned(self.allocated(0, at)?)?)
+                }
+                Return => return unframed(freed?),
+                MoveStack(change) => freed = freed.and_then(|freed| freed.checked_add(change)),
+                AllocateBy(_) | SetStack => freed = None,
+                Jump(offset) => advance = offset,
+                // Going straight on for this long means a loop, which a branch forwards leaves.
+                Branch(offset) if step >= MAX_PATH / 2 && offset > 0 => advance = offset,
+                RestoreLink | Probe | Leave => return None,
+                Branch(_) | Constant { .. } | KeepLink | Nop | Other => {}
+            }
+            at = at.wrapping_add_signed(advance);
+        }
+        None
+    }
+}

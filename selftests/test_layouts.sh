@@ -1,0 +1,59 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Frames of each layout, and functions that are interrupted without a whole frame.
+# shellcheck source=selftests/stack.sh
+. "$(dirname "$0")/stack.sh"
+
+LAYOUT=/sys/kernel/debug/fixture_layout
+load_fixture fixture_layout || fail "Bail out! The fixture could not be loaded."
+
+# sizes_at FUNCTION COMMAND...: "FUNCTION=SIZE" for each row when the command calls FUNCTION.
+sizes_at() {
+	put "$1" stack_trace_filter
+	shift
+	put 1 enabled
+	put 0 stack_max_size
+	put "$*" "$LAYOUT"
+	put 0 enabled
+	rows stack_trace >/dev/null
+	awk '/^ *[0-9]+\)/ { sub(/\+0x.*/, "", $4); printf "%s=%s ", $4, $3 }' stack_trace >/tmp/sizes
+}
+
+below_locals() {
+	sizes_at layout_probe layout 0
+	expect_match '^layout_probe=0 below_inner=368 below_middle=672 below_outer=5008 run_layout=' /tmp/sizes
+}
+
+above_locals() {
+	sizes_at layout_probe layout 1
+	expect_match '^layout_probe=0 above_inner=2368 above_middle=480 above_outer=3344 run_layout=' /tmp/sizes
+}
+
+every_stage() {
+	local stage=0 size
+	for size in 0 64 1088 64 0; do
+		sizes_at fixup_exception stage $stage
+		expect_match " el1h_64_sync=3[0-9][0-9] staged=$size staged_caller=400 run_stage=" /tmp/sizes
+		expect_no_match unknown /tmp/sizes
+		stage=$((stage + 1))
+	done
+}
+
+leaf_and_caller() {
+	sizes_at fixup_exception fault
+	expect_match " fault_leaf=[0-9]{1,2} fault_caller=$(cat "$LAYOUT") run_fault=" /tmp/sizes
+}
+
+# Frame pointers cannot show the leaf's caller, whose bytes must not go to the leaf.
+leaf_without_name() {
+	sizes_at fixup_exception fault
+	expect_match ' asm_exc_page_fault=[0-9]+ \[unknown\]=3[0-9]{3} run_fault=1[0-9]{3} ' /tmp/sizes
+	expect_match '^unwind_failed +[1-9]' stats
+}
+
+check_if ARM64 "frames with the record below the locals are exact" below_locals
+check_if ARM64 "frames with the record above the locals are exact" above_locals
+check_if ARM64 "an exception before, in and after a prologue and an epilogue" every_stage
+check_if '!UNWINDER_FRAME_POINTER' "an exception in a leaf leaves its caller exact" leaf_and_caller
+check_if UNWINDER_FRAME_POINTER "an exception in a leaf charges no function wrongly" leaf_without_name
+finish
