@@ -38,10 +38,10 @@ ifneq ($(wildcard $(srctree)/kernel/trace/trace.h),)
 CFLAGS_kapi/helpers.o += -I$(srctree) -DHAVE_TRACE_INTERNALS
 endif
 
-# Where the kernel crate differs between releases.
+# Where the kernel crate differs between releases. A headers package has the crates, not their source.
 rst-since = $(shell test $$(($(VERSION) * 1000 + $(PATCHLEVEL))) -ge $$(($(1) * 1000 + $(2))) && echo y)
 ifdef CONFIG_CC_VERSION_TEXT
-rustflags-$(call rst-since,6,15) += --cfg has_pin_init_crate
+rustflags-y += $(if $(wildcard $(objtree)/rust/libpin_init.rmeta),--cfg has_pin_init_crate)
 rustflags-$(call rst-since,6,17) += --cfg has_user_ptr_type
 endif
 

@@ -29,11 +29,8 @@ pub(crate) fn zeroed_words<const N: usize>() -> Result<Words<N>> {
 
 /// Shortens `vector` to its first `len` items, if it has more.
 pub(crate) fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
-    #[cfg(has_user_ptr_type)]
-    vector.truncate(len);
-    #[cfg(not(has_user_ptr_type))]
-    // SAFETY: The vector does not grow, so all that remains is initialised. `T` needs no drop.
-    unsafe {
-        vector.set_len(len.min(vector.len()));
-    }
+    // The two releases have no shorter way in common.
+    let (items, old_len, capacity) = core::mem::replace(vector, KVVec::new()).into_raw_parts();
+    // SAFETY: The parts are a vector's, apart from a length that is no greater. `T` needs no drop.
+    *vector = unsafe { KVVec::from_raw_parts(items, len.min(old_len), capacity) };
 }
