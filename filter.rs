@@ -11,7 +11,7 @@ use crate::{
     kapi::{
         alloc::truncate,
         context::yield_or_die,
-        ftrace::{matching_sites, Glob},
+        ftrace::{matching_sites, went_with_boot, Glob},
         kallsyms::{NameBuffer, Style},
         sort::sort,
         text::Text,
@@ -56,10 +56,12 @@ impl Filter {
         Ok(Self { sites, ..*self })
     }
 
-    /// Drops the sites of modules that have gone. Returns whether there were any.
+    /// Drops the sites whose code has gone. Returns whether there were any.
     pub(crate) fn refresh(&mut self, names: &Names<'_>) -> bool {
         let (before, epoch) = (self.sites.len(), self.epoch);
-        retain(&mut self.sites, |site| !names.is_stale(site, epoch));
+        retain(&mut self.sites, |site| {
+            !names.is_stale(site, epoch) && !went_with_boot(site)
+        });
         self.epoch = names.epoch();
         self.lost_sites |= self.sites.len() != before;
         self.sites.len() != before

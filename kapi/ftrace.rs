@@ -195,6 +195,12 @@ pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
     Ok(sites)
 }
 
+/// Whether `site` went with the kernel's `__init` code, which a built-in tracer outlives.
+pub(crate) fn went_with_boot(site: usize) -> bool {
+    // SAFETY: This only compares addresses.
+    unsafe { bindings::rst_is_freed_boot_text(site) }
+}
+
 /// A shell-style pattern, as ftrace's filters take them.
 pub(crate) struct Glob(KVec<u8>);
 

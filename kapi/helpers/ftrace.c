@@ -2,6 +2,8 @@
 
 #include <linux/ftrace.h>
 #include <linux/glob.h>
+#include <linux/kernel.h>
+#include <asm/sections.h>
 
 /*
  * ftrace exports a way to match a pattern, but none to see what matched, and
@@ -50,6 +52,15 @@ size_t rst_ftrace_filter_sites(struct ftrace_ops *ops, unsigned long *sites,
 		}
 	}
 	return count;
+}
+
+bool rst_is_freed_boot_text(unsigned long address)
+{
+#ifdef MODULE
+	return false;
+#else
+	return system_state >= SYSTEM_FREEING_INITMEM && is_kernel_inittext(address);
+#endif
 }
 
 unsigned long rst_ftrace_stack_pointer(struct ftrace_regs *fregs)
