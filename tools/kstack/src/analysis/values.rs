@@ -10,6 +10,8 @@ use super::op::{Op, Reg, Source};
 const LOOK_BACK: usize = 256;
 /// The most instructions that a probe loop has on either side of its allocation.
 const PROBE_REACH: usize = 6;
+/// A smaller frame needs no probes.
+const PAGE_SIZE: i64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Value {
@@ -77,6 +79,9 @@ impl<'a> Values<'a> {
             (Reg::FRAME, Some(depth)) => return Value::at_depth(depth),
             _ => {}
         }
+        if let Some(size) = self.probed_size(at).filter(|_| reg == Reg::ACCUMULATOR) {
+            return Value::Constant(size);
+        }
         let mut only_path = true;
         for index in (0..at).rev() {
             let Some(budget) = self.budget.checked_sub(1) else {
@@ -98,6 +103,21 @@ impl<'a> Values<'a> {
             }
         }
         Value::Unknown
+    }
+
+    /// The size in `mov $SIZE, %eax; call probe; sub %rax, %rsp`, if `at` is that subtraction.
+    ///
+    /// rustc before 1.70 probes a large frame with such a helper, which preserves the register.
+    pub fn probed_size(&self, at: usize) -> Option<i64> {
+        let start = at.checked_sub(2)?;
+        match [start, start + 1, at].map(|index| self.code.op(index)) {
+            [
+                Op::Set(Reg::ACCUMULATOR, Source::Constant(size @ PAGE_SIZE..)),
+                Op::Call(_),
+                Op::Set(Reg::STACK, Source::Difference(Reg::STACK, Reg::ACCUMULATOR)),
+            ] if !self.code.is_label(start + 1) && !self.code.is_label(at) => Some(size),
+            _ => None,
+        }
     }
 
     /// The value that instruction `at` gives to `to`.

@@ -190,7 +190,8 @@ impl Walk<'_> {
                             self.depths.unbounded = true;
                         }
                     }
-                    state.called |= state.depth > self.entry_depth();
+                    let is_probe = self.values(&state).probed_size(index + 1).is_some();
+                    state.called |= state.depth > self.entry_depth() && !is_probe;
                     let next = self.skip_nops(index + 1);
                     if self.code.is_label(next) {
                         self.doubtful.push(Reverse((state, next)));

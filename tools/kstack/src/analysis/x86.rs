@@ -21,26 +21,29 @@ pub fn decode(
     while decoder.can_decode() {
         decoder.decode_out(&mut decoded);
         let address = decoded.ip();
-        // `enter` is three steps in one instruction.
-        if decoded.mnemonic() == Mnemonic::Enter {
-            let steps = [
+        // An instruction that is several steps has at least as many bytes to give them addresses.
+        let mut emit = |steps: &[Op]| {
+            out.extend((0..).zip(steps).map(|(step, &op)| Instruction {
+                address: address.wrapping_add(step),
+                op,
+            }));
+        };
+        match (decoded.mnemonic(), decoded.flow_control()) {
+            (Mnemonic::Enter, _) => emit(&[
                 push(Register::RBP),
                 Op::Set(Reg::FRAME, Source::Offset(Reg::STACK, 0)),
                 Op::grow(decoded.immediate16().into()),
-            ];
-            let addresses = (0..).map(|step| address.wrapping_add(step));
-            out.extend(
-                addresses
-                    .zip(steps)
-                    .map(|(address, op)| Instruction { address, op }),
-            );
-            continue;
+            ]),
+            (Mnemonic::Loop, _) => emit(&[
+                Op::Set(reg(Register::RCX), Source::Offset(reg(Register::RCX), -1)),
+                Op::Branch {
+                    target: decoded.near_branch_target(),
+                    strict: true,
+                },
+            ]),
+            (_, FlowControl::Next) => emit(&[data_op(&decoded)]),
+            _ => emit(&[control_op(&decoded, relocations)]),
         }
-        let op = match decoded.flow_control() {
-            FlowControl::Next => data_op(&decoded),
-            _ => control_op(&decoded, relocations),
-        };
-        out.push(Instruction { address, op });
     }
 }
 
