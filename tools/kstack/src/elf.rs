@@ -21,7 +21,7 @@ use object::read::elf::{CompressionHeader, FileHeader, SectionHeader, SymbolTabl
 
 use crate::input::compression::Compression;
 pub use arch::Arch;
-pub(crate) use arch::Foreign;
+pub(crate) use arch::{Foreign, IDENTITY_SIZE, is_foreign};
 pub(crate) use relocation::BranchRelocations;
 
 type Header = FileHeader64<LE>;

@@ -99,6 +99,10 @@ pub fn read_each<T: Send>(
         }
     }
 
+    // A file may be named twice, or also lie in a directory that is named.
+    let mut seen = HashSet::new();
+    files.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+
     let progress = terminal::progress(files.len());
     let results: Vec<Result<Opened<T>>> = (files.par_iter())
         .map(|(path, is_found)| {

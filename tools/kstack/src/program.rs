@@ -13,6 +13,8 @@ use crate::names::{self, Pattern};
 
 /// How many similar names an error offers.
 const SUGGESTIONS: usize = 5;
+/// How many slips of the keyboard a similar name may be away.
+const MAX_SLIPS: usize = 2;
 
 /// One function of a [`Program`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -173,7 +175,7 @@ impl Program {
             };
             if (is_meant(&full) || is_meant(&path)) && in_file(&id) {
                 found.push(id);
-            } else if full.contains(name) {
+            } else if full.contains(name) || is_misspelt(name, &path) {
                 similar.push(full);
             }
         }
@@ -190,4 +192,10 @@ impl Program {
         }
         Ok(found)
     }
+}
+
+fn is_misspelt(typed: &str, name: &str) -> bool {
+    // Any short name is a slip or two from many others.
+    let slips = MAX_SLIPS.min(typed.len() / 4);
+    typed.len().abs_diff(name.len()) <= slips && strsim::osa_distance(typed, name) <= slips
 }

@@ -100,8 +100,8 @@ impl Args {
         let checked: Vec<&Frame> = frames.iter().filter(|frame| self.covers(frame)).collect();
         ensure!(
             !checked.is_empty(),
-            "none of the {} functions passes the filters, so nothing was checked",
-            frames.len()
+            "{}, so nothing was checked",
+            Filter::none_passes(frames.len())
         );
         let grown = match &baseline {
             Some(baseline) => self.grown(baseline, &frames)?,
@@ -177,6 +177,9 @@ impl Args {
                     &format!("FAIL: {count} of {checked} frames over {limit}"),
                 )?;
                 super::frames::table(&verdict.over_limit).write(out)?;
+                if largest.binary.is_some() {
+                    writeln!(out, "To see what fills one: kstack explain PATH FUNCTION")?;
+                }
             }
         }
 

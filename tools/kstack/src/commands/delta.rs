@@ -14,7 +14,7 @@ use crate::delta::{self, Change};
 use crate::frame::{JSON_FORMAT, Kind};
 use crate::input::{self, UNKNOWN_FILE};
 use crate::names;
-use crate::terminal::{Align, BAD, GOOD, Output, PLAIN, Table, safe};
+use crate::terminal::{self, Align, BAD, GOOD, Output, PLAIN, Table, safe};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -102,8 +102,12 @@ impl Args {
         );
         let (old, new) = (old?, new?);
         let mut changes = delta::compare(&old, &new);
+        let count = changes.len();
         changes.retain(|change| self.filter.accepts(change.frame()));
         let compared = changes.len();
+        if compared == 0 {
+            terminal::note(Filter::none_passes(count));
+        }
         changes.retain(|change| {
             change.differs() && (change.growth().unsigned_abs() >= self.min || change.lost_bound())
         });

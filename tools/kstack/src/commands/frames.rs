@@ -74,9 +74,7 @@ impl Args {
         frames.retain(|frame| frame.size >= self.min && self.filter.accepts(frame));
         frame::sort_largest_first(&mut frames);
         if frames.is_empty() {
-            terminal::note(format_args!(
-                "none of the {count} functions passes the filters"
-            ));
+            terminal::note(Filter::none_passes(count));
         }
 
         let mut out = Output::stdout();

@@ -29,6 +29,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Says why a result is empty, so that a misspelt filter is not taken for good news.
+    pub fn none_passes(count: usize) -> String {
+        format!("none of the {count} functions passes the filters")
+    }
+
     pub fn accepts(&self, frame: &Frame) -> bool {
         let has_name = |pattern: &Pattern| {
             (frame.names()).any(|name| pattern.is_part_of(name) || pattern.matches_function(name))

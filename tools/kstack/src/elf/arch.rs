@@ -10,6 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::damaged;
 
+/// The header up to the machine, which is laid out alike in every class of ELF file.
+pub(crate) const IDENTITY_SIZE: usize = 20;
+
 const SUPPORTED: &str = "kstack reads little-endian x86-64 and arm64 code; for other machines, \
                          build with KCFLAGS=-fstack-usage and give it the .su files";
 
@@ -77,10 +80,14 @@ impl fmt::Display for Foreign {
 
 impl std::error::Error for Foreign {}
 
+/// Whether `head` is the start of an ELF file for a machine that kstack does not read.
+pub(crate) fn is_foreign(head: &[u8]) -> bool {
+    head.starts_with(&elf::ELFMAG) && architecture(head).is_err_and(|error| error.is::<Foreign>())
+}
+
 /// The machine that the ELF file in `data` is for.
 pub(super) fn architecture(data: &[u8]) -> Result<Arch> {
-    // The fields up to the machine lie at the same offsets in every class of ELF file.
-    let Some(header) = data.first_chunk::<20>() else {
+    let Some(header) = data.first_chunk::<IDENTITY_SIZE>() else {
         return Err(damaged("it ends inside its header"));
     };
     let (class, order, machine) = (header[4], header[5], [header[18], header[19]]);

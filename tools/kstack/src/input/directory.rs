@@ -2,10 +2,14 @@
 
 //! Chooses the files of a build directory, so that each function is read once.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use walkdir::{DirEntry, WalkDir};
+
+use crate::elf;
 
 /// The parts of a kernel's build directory that hold programs for the build machine.
 const HOST_DIRECTORIES: [&str; 2] = ["scripts", "tools"];
@@ -31,8 +35,14 @@ fn role(entry: &DirEntry) -> Option<Role> {
     }
 }
 
+fn is_foreign(path: &Path) -> bool {
+    let mut head = [0; elf::IDENTITY_SIZE];
+    let read = File::open(path).and_then(|mut file| file.read_exact(&mut head));
+    read.is_ok() && elf::is_foreign(&head)
+}
+
 /// The files to read in `root`: a vmlinux and the modules; else the modules and the objects; else
-/// the `.su` files.
+/// the `.su` files. Those also stand in for code that is all for another machine.
 pub fn files(root: &Path) -> Result<Vec<PathBuf>> {
     let is_kernel_build = root.join(".config").exists();
     let is_wanted = |entry: &DirEntry| {
@@ -49,6 +59,11 @@ pub fn files(root: &Path) -> Result<Vec<PathBuf>> {
         }
     }
     found.sort();
+
+    let binaries = found.partition_point(|(role, _)| *role < Role::StackUsage);
+    if binaries < found.len() && found[..binaries].iter().all(|(_, path)| is_foreign(path)) {
+        found.drain(..binaries);
+    }
 
     let last_wanted = match found.first() {
         Some((Role::Kernel, _)) => Role::Module,

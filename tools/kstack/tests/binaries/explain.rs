@@ -113,7 +113,12 @@ fn says_why_it_cannot() {
         &["locals.o: ", "CONFIG_DEBUG_INFO"],
     );
     scratch.refuses("explain locals.o checksum", &["`checksum`", "inlined"]);
-    scratch.refuses("explain locals.o subm", &["similar names: submit"]);
+    for typed in ["subm", "sumbit"] {
+        scratch.refuses(
+            &format!("explain locals.o {typed}"),
+            &["similar names: submit"],
+        );
+    }
     scratch.refuses("explain locals.o other.c:submit", &["no function"]);
     scratch.refuses("explain mixed.su route_all", &["mixed.su: ", "no code"]);
 }

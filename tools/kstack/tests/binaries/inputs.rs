@@ -95,8 +95,13 @@ fn filters() {
     );
     assert_eq!(names("--file lib/*.c --file timer"), ["crc", "timer_tick"]);
     assert_eq!(names("--file net/relay --name *_one"), ["route_one"]);
-    let (_, note) = scratch.expect(0, "kstack frames mixed.su --min 999");
-    assert!(note.contains("none of the 9 functions"), "{note}");
+    for arguments in [
+        "frames mixed.su --min 999",
+        "delta mixed.su mixed.su --name absent",
+    ] {
+        let (_, note) = scratch.expect(0, &format!("kstack {arguments}"));
+        assert!(note.contains("none of the 9 functions"), "{note}");
+    }
 }
 
 #[test]
@@ -181,6 +186,21 @@ fn a_directory_yields_each_function_once() {
     assert_eq!(names(), ["loose loose.o", "b both.ko", "a both.ko"]);
     scratch.run("ld.lld build/loose.o -o build/vmlinux");
     assert_eq!(names(), ["loose vmlinux", "b both.ko", "a both.ko"]);
+    assert_eq!(
+        scratch.json("frames build ./build/vmlinux"),
+        scratch.json("frames build")
+    );
+}
+
+#[test]
+fn a_build_for_another_machine_is_read_from_its_su_files() {
+    let scratch = Scratch::with(&[]);
+    scratch.write("build/a.c", "void f(void) {}");
+    let compile = "clang --target=riscv64-linux-gnu -c build/a.c -o build/a.o";
+    scratch.run(compile);
+    scratch.refuses("frames build", &["a.o: ", "RISC-V", "-fstack-usage"]);
+    scratch.run(&format!("{compile} -fstack-usage"));
+    assert_eq!(scratch.frames("build")["f"]["evidence"], "clang");
 }
 
 #[test]
