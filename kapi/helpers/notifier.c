@@ -36,10 +36,10 @@ int rst_unregister_module_notifier(struct notifier_block *block)
 	return unregister_module_notifier(block);
 }
 
-/* The message is all that tells an overflow into a guard page from another oops. */
+/* On x86 only the message tells an overflow from another oops. arm64 panics instead. */
 bool rst_die_is_stack_overflow(unsigned long event, void *data)
 {
 	struct die_args *args = data;
 
-	return event == DIE_OOPS && args->str && strstr(args->str, "stack");
+	return event == DIE_OOPS && args->str && !strcmp(args->str, "stack guard page");
 }
