@@ -3,7 +3,8 @@
 //! What depends on the architecture: the trampoline, where stacks lie, and unwinding them.
 //!
 //! Each architecture provides `LAYOUT`, `IRQ_STACK_SIZE`, `Unwinder`, `trampoline()`,
-//! `irq_stack_top()`, `call_from_ftrace()`, `plain_address()` and `return_slot()`.
+//! `irq_stack_top()`, `call_from_ftrace()`, `ignore_calls_below()`, `plain_address()` and
+//! `return_slot()`.
 
 pub(crate) mod hook;
 pub(crate) mod layout;
@@ -24,6 +25,9 @@ use crate::kapi::{bindings, task::THREAD_SIZE};
 use core::marker::PhantomData;
 use layout::WORD;
 
+/// What ftrace and function_graph add to the tracer's own use of the stack.
+const ROOM_FOR_FTRACE: usize = 1024;
+
 /// The entry into a traced function, seen from the hook that it called.
 ///
 /// # Invariants
@@ -35,6 +39,7 @@ pub(crate) struct Call<'hook> {
     address: usize,
     position: usize,
     task_stack: usize,
+    through_ftrace: bool,
     _on_this_stack: PhantomData<&'hook *mut ()>,
 }
 
@@ -56,6 +61,14 @@ impl Call<'_> {
     #[inline]
     pub(crate) fn on_irq_stack(&self) -> Option<OnStack<'_>> {
         OnStack::new(self, this::irq_stack_top()?, this::IRQ_STACK_SIZE)
+    }
+
+    /// The word at `offset`, modulo the size, in the running task's stack. It need not be in use.
+    #[inline]
+    pub(crate) fn task_stack_word(&self, offset: usize) -> usize {
+        // SAFETY: By the invariant `task_stack` starts `current`'s stack, and the mask keeps the
+        // word aligned and within it.
+        unsafe { read_word(self.task_stack.wrapping_add(offset & (THREAD_SIZE - WORD))) }
     }
 
     /// The depth that the call has if it is on the stack of some other task.
@@ -100,9 +113,17 @@ impl<'a> OnStack<'a> {
         self.depth
     }
 
-    /// The bytes below the call, of which the tracer uses some.
-    pub(crate) fn room(&self) -> usize {
-        self.size.saturating_sub(self.depth)
+    /// Whether there is room below the call for work that takes `bytes` from the trampoline.
+    ///
+    /// Where ftrace passed the call on, its frames and the other tracer's come on top, and again
+    /// for each function that the work calls.
+    pub(crate) fn has_room_for(&self, bytes: usize) -> bool {
+        let others = if self.call.through_ftrace {
+            ROOM_FOR_FTRACE
+        } else {
+            0
+        };
+        self.size.saturating_sub(self.depth) >= bytes.saturating_add(others)
     }
 
     /// The depth of a return address that belongs to the row at `depth`.
@@ -118,13 +139,21 @@ impl<'a> OnStack<'a> {
         if depth.wrapping_sub(1) >= self.depth.wrapping_add(WORD - LAYOUT.size_at_entry()) {
             return 0;
         }
-        let address = self.top.wrapping_sub(depth);
-        this::plain_address(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
-            // SAFETY: By the invariant this is an aligned word of a live stack.
-            unsafe { bindings::rst_read_stack_word(address) }
-        } else {
-            // SAFETY: As above. The read is volatile because the word belongs to C.
-            unsafe { (address as *const usize).read_volatile() }
-        })
+        // SAFETY: By the invariant this is an aligned word of a live stack.
+        unsafe { read_word(self.top.wrapping_sub(depth)) }
     }
+}
+
+/// # Safety
+///
+/// `address` is that of an aligned word in a stack that stays mapped during the call.
+#[inline]
+unsafe fn read_word(address: usize) -> usize {
+    this::plain_address(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
+        // SAFETY: The caller vouches for it.
+        unsafe { bindings::rst_read_stack_word(address) }
+    } else {
+        // SAFETY: As above. The read is volatile because the word belongs to C.
+        unsafe { (address as *const usize).read_volatile() }
+    })
 }

@@ -50,12 +50,16 @@ pub(super) fn irq_stack_top() -> Option<usize> {
     Some(unsafe { bindings::rst_irq_stack_top() }).filter(|&top| top != 0)
 }
 
+/// This trampoline leaves the tracer's own calls to the reentrancy guard.
+pub(super) fn ignore_calls_below(_position: usize) {}
+
 pub(super) fn call_from_ftrace(entry: &Entry) -> Call<'_> {
     // INVARIANT: `entry` is the running call, and its site pushed nothing.
     Call {
         address: entry.site().wrapping_add(instruction::SIZE),
         position: entry.stack_pointer(),
         task_stack: task::current_stack(),
+        through_ftrace: true,
         _on_this_stack: PhantomData,
     }
 }

@@ -8,6 +8,7 @@
 
 use super::{this, Call};
 use crate::kapi::{
+    context::Entered,
     ftrace::{Callback, Entry, Ops},
     task::THREAD_SIZE,
 };
@@ -39,7 +40,23 @@ pub(crate) fn set_limits(task: usize, irq: usize) {
 ///
 /// It runs in any context, and again from within whatever it calls itself.
 pub(crate) trait Handler: Send + Sync + 'static {
-    fn check(&self, call: &Call<'_>);
+    /// A first look. It should be inlined and call nothing, so that it leaves no frame behind.
+    fn is_old_news(&self, call: &Call<'_>) -> bool;
+
+    /// Gets the other calls.
+    fn examine(&self, call: &Call<'_>);
+}
+
+/// Runs `work`, during which the trampoline ignores the calls that it makes.
+///
+/// The reentrancy guard would turn them away too, but at the cost of a second set of frames.
+#[inline]
+pub(crate) fn ignoring_own_calls<R>(_: &Entered, call: &Call<'_>, work: impl FnOnce() -> R) -> R {
+    // Interrupts are off, so both are for the same CPU.
+    this::ignore_calls_below(call.position);
+    let result = work();
+    this::ignore_calls_below(0);
+    result
 }
 
 /// The part of a [`Target`] that the trampoline's entry point, which is not generic, can use.
@@ -61,10 +78,49 @@ impl<T: Handler> Target<T> {
         // SAFETY: The caller vouches for it.
         let target = unsafe { &*header.cast::<Self>() };
         // INVARIANT: The caller vouches for it.
-        target.handler.check(&Call {
+        target.look_at(Call {
             address,
             position,
             task_stack,
+            through_ftrace: false,
+            _on_this_stack: PhantomData,
+        });
+    }
+
+    #[inline(always)]
+    fn look_at(&self, call: Call<'_>) {
+        if !self.handler.is_old_news(&call) {
+            // SAFETY: These are the parts of a `Call` that is still running.
+            unsafe {
+                self.examine(
+                    call.address,
+                    call.position,
+                    call.task_stack,
+                    call.through_ftrace,
+                )
+            };
+        }
+    }
+
+    /// Takes the call apart, because in registers it can be passed on by a tail call.
+    ///
+    /// # Safety
+    ///
+    /// The arguments satisfy the invariants of [`Call`].
+    #[inline(never)]
+    unsafe fn examine(
+        &self,
+        address: usize,
+        position: usize,
+        task_stack: usize,
+        through_ftrace: bool,
+    ) {
+        // INVARIANT: The caller vouches for it.
+        self.handler.examine(&Call {
+            address,
+            position,
+            task_stack,
+            through_ftrace,
             _on_this_stack: PhantomData,
         });
     }
@@ -72,7 +128,7 @@ impl<T: Handler> Target<T> {
 
 impl<T: Handler> Callback for Target<T> {
     fn called(&self, entry: &Entry) {
-        self.handler.check(&this::call_from_ftrace(entry));
+        self.look_at(this::call_from_ftrace(entry));
     }
 }
 

@@ -41,12 +41,19 @@ pub(super) fn irq_stack_top() -> Option<usize> {
     Some(unsafe { bindings::rst_irq_stack_top() }).filter(|&top| top != 0)
 }
 
+/// Has this CPU's trampoline return at once from calls just below `position`, or from none for 0.
+pub(super) fn ignore_calls_below(position: usize) {
+    // SAFETY: This only writes a per-CPU variable, whose value the trampoline only compares.
+    unsafe { bindings::rst_set_examined_position(position) };
+}
+
 pub(super) fn call_from_ftrace(entry: &Entry) -> Call<'_> {
     // INVARIANT: `entry` is the running call. Its site pushed one word below its stack pointer.
     Call {
         address: entry.site().wrapping_add(bindings::RST_CALL_SIZE),
         position: entry.stack_pointer().wrapping_sub(WORD),
         task_stack: task::current_stack(),
+        through_ftrace: true,
         _on_this_stack: PhantomData,
     }
 }

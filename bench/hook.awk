@@ -35,6 +35,7 @@ END {
 	overhead("workload", "workload")
 	row("bytes of stack at a new maximum", has_c ? value["c", "footprint"] : "",
 		value["ours", "footprint"], "%d", x86 ? 815 : "")
+	row("the same, with function_graph on too", "", value["graph", "footprint"], "%d", "")
 
 	print "With stack_floor set:"
 	row("a call above the floor", "", added("floor", "call", "call"), "%+.1f", added("ours", "call", "call"))

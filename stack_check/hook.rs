@@ -12,7 +12,7 @@ use super::{
 use crate::{
     arch::{
         self,
-        hook::Handler,
+        hook::{ignoring_own_calls, Handler},
         layout::{Frame, Step},
         Call, OnStack,
     },
@@ -43,12 +43,41 @@ pub(super) struct Checker {
 }
 
 impl Handler for Checker {
+    /// Whether the call is on a task's stack and would change no table. This takes no lock.
+    #[inline(always)]
+    fn is_old_news(&self, call: &Call<'_>) -> bool {
+        let Some(stack) = call.on_task_stack() else {
+            return false;
+        };
+        let tracer = &*self.tracer;
+        let (address, depth) = (call.address(), stack.depth());
+        if depth > tracer.max_size(Kind::Task) {
+            false
+        } else if depth <= tracer.floor.load(Relaxed) {
+            true
+        } else if depth <= tracer.bar.load(Relaxed) {
+            tracer.functions.covers(address, depth)
+        } else {
+            tracer
+                .seen
+                .contains(address, depth, |at| call.task_stack_word(at))
+        }
+    }
+
     #[inline]
-    fn check(&self, call: &Call<'_>) {
-        match call.on_task_stack() {
-            Some(stack) if self.is_old_news(&stack) => {}
-            Some(_) => self.examine(*call),
-            None => self.check_elsewhere(*call),
+    fn examine(&self, call: &Call<'_>) {
+        if call.on_task_stack().is_none() && self.is_shallow_elsewhere(call) {
+            return;
+        }
+        let stats = &*self.tracer.stats;
+        let examined = self.tracer.scratch.enter(|entered, scratch| {
+            ignoring_own_calls(entered, call, || self.place(entered, scratch, call))
+        });
+        match examined {
+            Ok(Health::Sound) | Err(Refusal::Nested) => {}
+            Ok(Health::Overrun) => self.stop_the_kernel(),
+            Err(Refusal::Nmi) => stats.skipped_nmi.count(),
+            Err(Refusal::RcuIdle) => stats.skipped_rcu_idle.count(),
         }
     }
 }
@@ -59,62 +88,35 @@ impl Checker {
         Ok(Self { tracer, warning })
     }
 
-    /// Whether a call on a task's stack would change no table. This takes no lock.
     #[inline]
-    fn is_old_news(&self, stack: &OnStack<'_>) -> bool {
+    fn is_shallow_elsewhere(&self, call: &Call<'_>) -> bool {
         let tracer = &*self.tracer;
-        let (address, depth) = (stack.call().address(), stack.depth());
-        if depth > tracer.max_size(Kind::Task) {
-            false
-        } else if depth <= tracer.floor.load(Relaxed) {
-            true
-        } else if depth <= tracer.bar.load(Relaxed) {
-            tracer.functions.covers(address, depth)
-        } else {
-            tracer.seen.contains(address, depth, |at| stack.word(at))
-        }
-    }
-
-    #[inline(never)]
-    fn check_elsewhere(&self, call: Call<'_>) {
-        let tracer = &*self.tracer;
-        let shallow = match call.on_irq_stack() {
+        match call.on_irq_stack() {
             Some(stack) => stack.depth() <= tracer.max_size(Kind::Irq),
             // Every context switch comes this way, so it has to be quick.
             None => {
                 let limit = tracer.max_size(Kind::Task).min(tracer.floor.load(Relaxed));
                 call.depth_on_any_task_stack() <= limit && context::in_task()
             }
-        };
-        if !shallow {
-            self.examine(call);
         }
     }
 
-    #[inline(never)]
-    fn examine(&self, call: Call<'_>) {
-        let stats = &*self.tracer.stats;
-        let examined = self.tracer.scratch.enter(|entered, scratch| {
-            let (kind, stack) = match call.on_task_stack() {
-                Some(stack) => (Kind::Task, Some(stack)),
-                None => {
-                    scratch.unwinder.learn_irq_stack(entered, &call);
-                    (Kind::Irq, call.on_irq_stack())
-                }
-            };
-            match stack {
-                Some(stack) => self.record(entered, scratch, kind, &stack),
-                None => {
-                    stats.skipped_other_stack.count();
-                    Health::Sound
-                }
+    /// Finds the stack that the call is on, and records it there.
+    #[inline]
+    fn place(&self, entered: &Entered, scratch: &mut Scratch, call: &Call<'_>) -> Health {
+        let (kind, stack) = match call.on_task_stack() {
+            Some(stack) => (Kind::Task, Some(stack)),
+            None => {
+                scratch.unwinder.learn_irq_stack(entered, call);
+                (Kind::Irq, call.on_irq_stack())
             }
-        });
-        match examined {
-            Ok(Health::Sound) | Err(Refusal::Nested) => {}
-            Ok(Health::Overrun) => self.stop_the_kernel(),
-            Err(Refusal::Nmi) => stats.skipped_nmi.count(),
-            Err(Refusal::RcuIdle) => stats.skipped_rcu_idle.count(),
+        };
+        match stack {
+            Some(stack) => self.record(entered, scratch, kind, &stack),
+            None => {
+                self.tracer.stats.skipped_other_stack.count();
+                Health::Sound
+            }
         }
     }
 
@@ -170,7 +172,7 @@ impl Checker {
     #[inline(never)]
     fn unwind(&self, entered: &Entered, scratch: &mut Scratch, stack: &OnStack<'_>) -> Outcome {
         let stats = &*self.tracer.stats;
-        let has_room = stack.room() >= ROOM_TO_UNWIND;
+        let has_room = stack.has_room_for(ROOM_TO_UNWIND);
         let mut callers = has_room.then(|| scratch.unwinder.callers(entered, stack));
         let outcome = search(
             &mut scratch.chain,
@@ -201,7 +203,7 @@ impl Checker {
     ) {
         let tracer = &*self.tracer;
         let deepest = kind.of_mut(&mut records.deepest);
-        if stack.room() >= ROOM_TO_UNWIND {
+        if stack.has_room_for(ROOM_TO_UNWIND) {
             deepest.last_unwound.clear();
         } else if deepest.last_unwound.len() == 0 {
             deepest.last_unwound.copy_from(&deepest.chain);
@@ -232,7 +234,7 @@ impl Checker {
             cpu: context::this_cpu(),
             comm,
         };
-        let may_look_up = stack.room() >= ROOM_TO_COMPARE;
+        let may_look_up = stack.has_room_for(ROOM_TO_COMPARE);
         let ids = &mut records.function_ids;
         match records
             .runners_up
@@ -242,10 +244,14 @@ impl Checker {
             Verdict::Evicted => tracer.stats.top_evicted.count(),
             Verdict::MadeRoom => tracer.seen.forget(),
         }
-        let (slot, word) = (|depth| stack.return_slot(depth), |depth| stack.word(depth));
-        tracer
-            .seen
-            .insert(stack.call().address(), stack.depth(), chain, slot, word);
+        let call = stack.call();
+        tracer.seen.insert(
+            call.address(),
+            stack.depth(),
+            chain,
+            |depth| task::THREAD_SIZE.wrapping_sub(stack.return_slot(depth)),
+            |at| call.task_stack_word(at),
+        );
     }
 
     /// Memory beyond the stack has been overwritten, so nothing can be trusted any more.

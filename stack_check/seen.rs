@@ -8,7 +8,6 @@
 //! merely fails the test. Writers exclude one another.
 
 use super::chain::Chain;
-use crate::arch::layout::WORD;
 use core::{
     ops::Deref,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,7 +16,7 @@ use core::{
 const BUCKETS: usize = 1 << 12;
 const WAYS: usize = 4;
 
-/// An entry is two words: a tag with the witnesses' depths in 16 bits each, and the hash.
+/// An entry is two words: a tag with the witnesses' places in 16 bits each, and the hash.
 pub(crate) const WORDS: usize = BUCKETS * WAYS * 2;
 
 pub(crate) struct Seen<S> {
@@ -51,8 +50,8 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         Some((self.words.get(first)?, self.words.get(first | 1)?))
     }
 
-    /// Whether the running chain has been inserted. `word` reads its stack at any depth.
-    #[inline]
+    /// Whether the running chain has been inserted. `word` reads its stack at any place.
+    #[inline(always)]
     pub(crate) fn contains(
         &self,
         address: usize,
@@ -60,23 +59,27 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         word: impl Fn(usize) -> usize,
     ) -> bool {
         let key = self.key(address, depth);
-        (0..WAYS)
-            .filter_map(|way| self.entry(key, way))
-            .any(|(places, hash)| {
-                let places = places.load(Relaxed);
-                places as u16 == tag(key) && hash.load(Relaxed) == digest(key, places, &word)
-            })
+        for way in 0..WAYS {
+            let Some((places, hash)) = self.entry(key, way) else {
+                break;
+            };
+            let places = places.load(Relaxed);
+            if places as u16 == tag(key) && hash.load(Relaxed) == digest(key, places, &word) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Remembers the running chain, which has just been unwound into `chain`.
     ///
-    /// `slot` gives the depth of the return address of the row at a depth.
+    /// `place` says, in 16 bits, where the row at a depth has its return address.
     pub(crate) fn insert(
         &self,
         address: usize,
         depth: usize,
         chain: &Chain,
-        slot: impl Fn(usize) -> usize,
+        place: impl Fn(usize) -> usize,
         word: impl Fn(usize) -> usize,
     ) {
         // Chains that differ in a quarter of their bytes then differ in a witness, as a rule.
@@ -84,7 +87,7 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
             let byte = depth.wrapping_mul(quarters) / 4;
             let rows = chain.rows().map(|row| row.depth as usize);
             let holder = rows.take_while(|&depth| depth >= byte).last();
-            u64::from((holder.map_or(0, &slot) / WORD) as u16)
+            u64::from(holder.map_or(0, &place) as u16)
         };
         let key = self.key(address, depth);
         let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;
@@ -121,10 +124,9 @@ fn tag(key: u64) -> u16 {
     (key >> 32) as u16
 }
 
-#[inline]
+#[inline(always)]
 fn digest(key: u64, places: u64, word: &impl Fn(usize) -> usize) -> u64 {
     [16, 32, 48].iter().fold(key, |hash, shift| {
-        let depth = usize::from((places >> shift) as u16).wrapping_mul(WORD);
-        hash.rotate_left(21) ^ word(depth) as u64
+        hash.rotate_left(21) ^ word(usize::from((places >> shift) as u16)) as u64
     })
 }

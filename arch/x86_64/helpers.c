@@ -11,6 +11,9 @@ const size_t RST_CALL_SIZE = MCOUNT_INSN_SIZE;
 /* Zero until this CPU has been seen on its interrupt stack, which then never moves. */
 DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
 
+/* The stack position of the call that this CPU is examining, or zero. */
+DEFINE_PER_CPU(unsigned long, rst_cpu_examined_position);
+
 void rst_trampoline(void);
 void rst_trampoline_accounting(void);
 void rst_trampoline_last(void);
@@ -31,6 +34,11 @@ unsigned long rst_irq_stack_top(void)
 void rst_set_irq_stack_top(unsigned long top)
 {
 	raw_cpu_write(rst_cpu_irq_stack_top, top);
+}
+
+void rst_set_examined_position(unsigned long position)
+{
+	raw_cpu_write(rst_cpu_examined_position, position);
 }
 
 bool rst_regs_are_user(struct pt_regs *regs)

@@ -48,6 +48,14 @@ SYM_INNER_LABEL(rst_trampoline, SYM_L_GLOBAL)
 	RET
 
 .Ldeep:
+	/* A call by the tracer itself. An NMI that interrupts it has another stack. */
+	movq	PER_CPU_VAR(rst_cpu_examined_position), %r10
+	subq	%rsp, %r10
+	cmpq	$THREAD_SIZE, %r10
+	ja	.Lexamine
+	RET
+
+.Lexamine:
 	FRAME_BEGIN
 	pushq	%rax
 	pushq	%rdi
