@@ -47,9 +47,17 @@ impl<T> HookLock<T> {
         self.acquire()
     }
 
-    /// Takes the lock in a dying kernel, where the context no longer matters.
-    pub(crate) fn lock_in_crash(&self) -> Option<Guard<'_, T>> {
-        self.acquire()
+    /// Reads the data in a dying kernel, where the context no longer matters.
+    ///
+    /// A hook is the deepest code on its stack, so an overflow may well strike the lock's holder.
+    /// `read` is then told that the data is half changed.
+    pub(crate) fn read_in_crash<R>(&self, read: impl FnOnce(&T, bool) -> R) -> R {
+        match self.acquire() {
+            Some(guard) => read(&guard, false),
+            // SAFETY: A holder that outlasts our patience in a dying kernel has crashed or been
+            // stopped, and never runs again. Its guard keeps everyone else out.
+            None => read(unsafe { &*self.data.get() }, true),
+        }
     }
 
     fn acquire(&self) -> Option<Guard<'_, T>> {

@@ -157,7 +157,8 @@ impl Checker {
         if above_floor && !tracer.functions.raise(stack.call().address(), depth) {
             tracer.stats.functions_dropped.count();
         }
-        if contends {
+        // A chain without names would only push out one that has them.
+        if contends && stack.has_room_for(ROOM_TO_UNWIND) {
             self.offer(&mut records, stack, &scratch.chain);
         }
         tracer.update_limits(&records);

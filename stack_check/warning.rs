@@ -5,7 +5,7 @@
 use super::{
     chain::{write_heading, write_rows, Chain},
     report::{stored, write_table},
-    Kind, Tracer,
+    Kind, Records, Tracer,
 };
 use crate::kapi::{
     alloc::zeroed, context::now_ns, deferred::Job, log::Log, notifier::CrashListener,
@@ -90,25 +90,25 @@ impl Tracer {
         })
     }
 
-    fn dump_all(&self, log: &mut Log) -> fmt::Result {
-        // Holding the guard keeps the hook from waiting for this lock in each function of printk.
-        self.scratch.enter_in_crash(|| {
-            let Some(records) = self.records.lock_in_crash() else {
-                return writeln!(log, "rust_stack_tracer: the tables are being changed");
-            };
-            for place in records.runners_up.places() {
-                let title = format_args!("runner-up in pid {}", place.origin().pid);
-                self.dump(log, title, place.chain())?;
-            }
-            // The deepest come last, where they stay on a screen.
-            for kind in [Kind::Irq, Kind::Task] {
-                let (deepest, name) = (kind.of(&records.deepest), kind.name());
-                let title = format_args!("deepest {name} stack that could be unwound");
-                self.dump(log, title, &deepest.last_unwound)?;
-                self.dump(log, format_args!("deepest {name} stack"), &deepest.chain)?;
-            }
-            Ok(())
-        })
+    fn dump_all(&self, log: &mut Log, records: &Records, half_changed: bool) -> fmt::Result {
+        if half_changed {
+            writeln!(
+                log,
+                "rust_stack_tracer: stopped while changing one of these tables"
+            )?;
+        }
+        for place in records.runners_up.places() {
+            let title = format_args!("runner-up in pid {}", place.origin().pid);
+            self.dump(log, title, place.chain())?;
+        }
+        // The deepest come last, where they stay on a screen.
+        for kind in [Kind::Irq, Kind::Task] {
+            let (deepest, name) = (kind.of(&records.deepest), kind.name());
+            let title = format_args!("deepest {name} stack that could be unwound");
+            self.dump(log, title, &deepest.last_unwound)?;
+            self.dump(log, format_args!("deepest {name} stack"), &deepest.chain)?;
+        }
+        Ok(())
     }
 }
 
@@ -116,8 +116,13 @@ impl CrashListener for Tracer {
     fn crashing(&self) {
         // An overflow is an oops first and then a panic.
         if !self.crashed.swap(true, Relaxed) {
-            // Writing to the log cannot fail.
-            let _ = self.dump_all(&mut Log::emergency());
+            let dump = |records: &KVBox<Records>, half_changed| {
+                // Writing to the log cannot fail.
+                let _ = self.dump_all(&mut Log::emergency(), records, half_changed);
+            };
+            // The guard keeps the hook from waiting for this lock in each function of printk.
+            self.scratch
+                .enter_in_crash(|| self.records.read_in_crash(dump));
         }
     }
 }

@@ -40,8 +40,9 @@ panic() {
 	expect_match 'bough_3\+' stderr
 }
 
+# guard_page SHIFT: the shift decides whether the fixture or the hook makes the fatal push.
 guard_page() {
-	dies '' overflow
+	dies '' "overflow $1"
 	expect_match 'stack guard page was hit|kernel stack overflow|Insufficient stack' stderr
 	table 'deepest task stack that could be unwound' >rows
 	expect_between "$(grep -c bottomless rows)" 40 500
@@ -51,5 +52,8 @@ guard_page() {
 
 check "an overwritten end marker prints the table, and then stops the kernel" end_marker
 check "a panic prints the deepest chains of both stacks, and the runners-up" panic
-check_if VMAP_STACK "an overflow into the guard page prints the chain that led there" guard_page
+for shift in 16 80 144 208; do
+	check_if VMAP_STACK "an overflow into the guard page, shifted by $shift, prints the chain that led there" \
+		guard_page "$shift"
+done
 finish
