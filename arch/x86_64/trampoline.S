@@ -27,6 +27,10 @@
 SYM_FUNC_START(rst_trampoline_accounting)
 	/* ftrace's calls bypass the call thunks, but our return is counted. */
 	CALL_DEPTH_ACCOUNT
+#ifdef CONFIG_DYNAMIC_FTRACE_WITH_JMP
+	/* Linux 7.2 takes an odd address as a request to jump here, not call. */
+	.balign	2, 0x90
+#endif
 
 SYM_INNER_LABEL(rst_trampoline, SYM_L_GLOBAL)
 	ANNOTATE_NOENDBR
