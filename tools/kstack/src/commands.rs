@@ -5,8 +5,14 @@
 pub mod check;
 pub mod completions;
 pub mod delta;
+pub mod doctor;
 pub mod explain;
 pub mod frames;
+pub mod headroom;
+pub mod latency;
 pub mod man;
 mod options;
+pub mod record;
+pub mod report;
+pub mod sleep;
 pub mod worst;

@@ -11,7 +11,7 @@ mod types;
 use std::cell::OnceCell;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::binary::Function;
 use crate::elf::Arch;
@@ -25,7 +25,7 @@ type Reader<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 const DAMAGED: &str = "its debug information is damaged";
 
 /// A line of source code.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceLine {
     /// The file's path.
     pub file: Option<String>,
@@ -41,7 +41,7 @@ impl std::fmt::Display for SourceLine {
 }
 
 /// A function of the source that is running at some address, and where in it that is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceFrame {
     /// The demangled name. Assembly code has none.
     pub function: Option<String>,

@@ -19,8 +19,7 @@ use crate::binary::{Binary, Detail};
 use crate::elf::Foreign;
 use crate::frame::Frame;
 use crate::terminal;
-pub(crate) use content::Bytes;
-use content::Content;
+pub(crate) use content::{Bytes, Content, EXPECTED};
 pub use saved::SavedFrames;
 pub(crate) use stack_usage::UNKNOWN_FILE;
 

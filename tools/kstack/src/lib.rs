@@ -27,12 +27,18 @@ pub mod cli;
 mod commands;
 pub mod debug_info;
 pub mod delta;
+mod destination;
 mod elf;
 pub mod frame;
 pub mod graph;
+mod headroom;
 pub mod input;
+mod live;
 pub mod names;
 pub mod program;
+pub mod recording;
+mod report;
+mod sources;
 pub mod terminal;
 
 pub use elf::Arch;

@@ -7,7 +7,7 @@ mod table;
 use std::borrow::Cow;
 use std::env;
 use std::fmt::Display;
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish};
@@ -26,15 +26,17 @@ pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
 /// For everything else.
 pub const PLAIN: Style = Style::new();
 
+fn acts(c: char) -> bool {
+    // The two ranges reorder the text around them.
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Spells out the characters of `text` that a terminal would obey instead of showing.
 ///
 /// ```
 /// assert_eq!(kstack::terminal::safe("a\x1b[2J\n"), "a\\u{1b}[2J\\n");
 /// ```
 pub fn safe(text: &str) -> Cow<'_, str> {
-    // The two ranges reorder the text around them.
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     // Without an early exit, the test for plain ASCII runs on many bytes at a time.
     let is_plain = text
         .bytes()
@@ -76,7 +78,7 @@ pub fn progress(steps: usize) -> ProgressBar {
 /// Once the reader has gone, writes succeed and are dropped. The command then ends with its own
 /// exit status, so `kstack check | head` still fails when the check does.
 pub struct Output {
-    pipe: Option<BufWriter<StdoutLock<'static>>>,
+    pipe: Option<BufWriter<Box<dyn Write>>>,
     colour: bool,
 }
 
@@ -88,8 +90,16 @@ impl Output {
             && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
             && env::var_os("TERM").is_none_or(|term| term != "dumb");
         Self {
-            pipe: Some(BufWriter::with_capacity(1 << 16, stdout.lock())),
             colour,
+            ..Self::to(stdout.lock())
+        }
+    }
+
+    /// Writes to `file` instead, without colour.
+    pub fn to(file: impl Write + 'static) -> Self {
+        Self {
+            pipe: Some(BufWriter::with_capacity(1 << 16, Box::new(file))),
+            colour: false,
         }
     }
 
@@ -105,9 +115,22 @@ impl Output {
         writeln!(self)
     }
 
+    /// As [`Output::json`], and also escapes what JSON allows in a string but is not [`safe`].
+    pub fn safe_json(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(value)?;
+        let is_raw = |c: char| c != '\n' && acts(c);
+        for piece in text.split_inclusive(is_raw) {
+            self.write_all(piece.trim_end_matches(is_raw).as_bytes())?;
+            if let Some(c) = piece.chars().next_back().filter(|&c| is_raw(c)) {
+                write!(self, "\\u{:04x}", u32::from(c))?;
+            }
+        }
+        writeln!(self)
+    }
+
     fn unless_closed(
         &mut self,
-        action: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>,
+        action: impl FnOnce(&mut BufWriter<Box<dyn Write>>) -> io::Result<()>,
     ) -> io::Result<()> {
         match self.pipe.as_mut().map_or(Ok(()), action) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {

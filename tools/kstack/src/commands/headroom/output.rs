@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Predictions as JSON and as tables.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::frame::JSON_FORMAT;
+use crate::headroom::{Confidence, Forecast};
+use crate::recording::{Chain, Location, Recording, Row, Stack};
+use crate::report::{words, write_rest};
+use crate::sources::Sources;
+use crate::terminal::Align::{Left, Right};
+use crate::terminal::{BAD, BOLD, DOUBTFUL, Output, PLAIN, Table};
+
+/// How many predictions get their rows shown, unless all are asked for.
+const DETAILED: usize = 2;
+
+#[derive(Serialize)]
+pub struct Report {
+    format: u32,
+    /// How many predictions there are before `--top`.
+    count: usize,
+    predictions: Vec<Listed>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Listed {
+    /// The observed function.
+    #[serde(flatten)]
+    start: Location,
+    stack: Stack,
+    confidence: Confidence,
+    depth: u64,
+    observed: u64,
+    predicted: u64,
+    left: i64,
+    /// Innermost first.
+    rows: Vec<Marked>,
+}
+
+#[derive(Serialize)]
+struct Marked {
+    #[serde(flatten)]
+    row: Row,
+    part: Part,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Part {
+    /// A caller of the observed function.
+    Observed,
+    /// The observed function, of which only the entry was seen.
+    Entered,
+    /// A function that ran, but not here.
+    Predicted,
+    NeverRan,
+}
+
+impl Part {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Observed => "observed",
+            Self::Entered => "entered",
+            Self::Predicted => "predicted",
+            Self::NeverRan => "never ran",
+        }
+    }
+}
+
+impl Report {
+    /// The `top` deepest predictions of at least the confidence `least`.
+    pub fn new(
+        recording: &Recording,
+        sources: &Sources,
+        forecast: &Forecast<'_>,
+        least: Confidence,
+        top: usize,
+        notes: Vec<String>,
+    ) -> Result<Self> {
+        let sure = forecast
+            .predictions
+            .iter()
+            .filter(|p| p.confidence >= least);
+        let mut chains: Vec<Chain> = sure.clone().take(top).map(|p| forecast.chain(p)).collect();
+        sources.annotate(&mut chains)?;
+        let predictions = sure.clone().zip(chains).map(|(prediction, chain)| {
+            let has_run = forecast.has_run(prediction);
+            let entered = has_run.len() - 1;
+            let part = |index| match has_run.get(index) {
+                _ if index == entered => Part::Entered,
+                Some(true) => Part::Predicted,
+                Some(false) => Part::NeverRan,
+                None => Part::Observed,
+            };
+            Listed {
+                start: Location {
+                    offset: None,
+                    ..chain.rows[entered].location.clone()
+                },
+                stack: chain.stack,
+                confidence: prediction.confidence,
+                depth: chain.depth,
+                observed: prediction.observed(),
+                predicted: chain.depth - prediction.observed(),
+                left: words::left(chain.depth, recording.stack_size(&chain)),
+                rows: (chain.rows.into_iter().enumerate())
+                    .map(|(index, row)| Marked {
+                        row,
+                        part: part(index),
+                    })
+                    .collect(),
+            }
+        });
+        Ok(Self {
+            format: JSON_FORMAT,
+            predictions: predictions.collect(),
+            count: sure.count(),
+            notes,
+        })
+    }
+
+    pub fn deepest(&self) -> u64 {
+        self.predictions.first().map_or(0, |listed| listed.depth)
+    }
+
+    pub fn write(&self, recording: &Recording, details_all: bool, out: &mut Output) -> Result<()> {
+        let detailed = if details_all { usize::MAX } else { DETAILED };
+        for listed in self.predictions.iter().take(detailed) {
+            listed.write(out)?;
+            writeln!(out)?;
+        }
+        let mut table = Table::new([
+            ("DEPTH", Right),
+            ("OBSERVED", Right),
+            ("PREDICTED", Right),
+            ("CONFIDENCE", Left),
+            ("STACK", Left),
+            ("BELOW", Left),
+            ("LARGEST PREDICTED FRAMES", Left),
+        ]);
+        for listed in &self.predictions {
+            let predicted = listed
+                .rows
+                .iter()
+                .filter(|marked| marked.part != Part::Observed);
+            table.row(
+                if listed.left < 0 { BAD } else { PLAIN },
+                [
+                    listed.depth.to_string(),
+                    listed.observed.to_string(),
+                    listed.predicted.to_string(),
+                    listed.confidence.name().to_owned(),
+                    listed.stack.name().to_owned(),
+                    listed.start.name(),
+                    words::largest_frames(predicted.map(|marked| &marked.row)),
+                ],
+            );
+        }
+        table.write(out)?;
+        write_rest(out, self.count, self.predictions.len(), "predictions")?;
+        self.notes
+            .iter()
+            .try_for_each(|note| out.line(DOUBTFUL, note))?;
+        self.write_verdict(recording, out)
+    }
+
+    fn write_verdict(&self, recording: &Recording, out: &mut Output) -> Result<()> {
+        let Some(first) = self.predictions.first() else {
+            return Ok(writeln!(
+                out,
+                "No static chain goes far below what was observed."
+            )?);
+        };
+        let observed = recording
+            .chains_on(first.stack)
+            .next()
+            .map_or(0, |chain| chain.depth);
+        let outcome = match first.left {
+            ..0 => format!("overflows it by {}", -first.left),
+            left => format!("leaves {left}"),
+        };
+        let (stack, depth) = (first.stack.name(), first.depth);
+        let verdict = format!(
+            "The {stack} stack reached {observed} bytes. The deepest prediction, {depth}, {outcome}."
+        );
+        writeln!(out)?;
+        Ok(out.line(if first.left < 0 { BAD } else { BOLD }, &verdict)?)
+    }
+}
+
+impl Listed {
+    fn write(&self, out: &mut Output) -> Result<()> {
+        let Self {
+            depth,
+            observed,
+            predicted,
+            ..
+        } = self;
+        let (start, confidence) = (self.start.name(), self.confidence.name());
+        out.line(
+            BOLD,
+            &format!(
+                "{depth} bytes: {observed} observed on entering {start}, and {predicted} predicted \
+                 with {confidence} confidence"
+            ),
+        )?;
+        let mut table = Table::new([
+            ("DEPTH", Right),
+            ("SIZE", Right),
+            ("PART", Left),
+            ("LOCATION", Left),
+            ("SOURCE", Left),
+            ("LARGEST LOCALS", Left),
+        ]);
+        for Marked { row, part } in &self.rows {
+            table.row(
+                if matches!(part, Part::Predicted | Part::NeverRan) {
+                    DOUBTFUL
+                } else {
+                    PLAIN
+                },
+                [
+                    row.depth.to_string(),
+                    row.size.to_string(),
+                    part.words().to_owned(),
+                    row.location.to_string(),
+                    words::line(row),
+                    words::locals(row),
+                ],
+            );
+        }
+        Ok(table.write(out)?)
+    }
+}

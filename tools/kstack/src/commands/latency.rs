@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack latency`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::options::TableOrJson;
+use crate::destination::Destination;
+use crate::frame::JSON_FORMAT;
+use crate::live::latency::{self, Findings, Kind, Section};
+use crate::live::workload::{Workload, parse_duration};
+use crate::recording::Location;
+use crate::report::{words, write_rest};
+use crate::terminal::Align::{Left, Right};
+use crate::terminal::{BOLD, DOUBTFUL, Output, PLAIN, Table};
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack latency irqsoff -- ./test.sh
+  kstack latency preemptoff --duration 10 --min 500us
+  kstack latency softirq --duration 10 --format json";
+
+/// The tracer is asked for at least this many sections, since several may have one cause.
+const MIN_WANTED: usize = 32;
+/// How many sections get their stack shown, unless all are asked for.
+const STACKS: usize = 3;
+
+/// Find the code that holds a CPU for longest
+///
+/// It uses the kernel's own tracers and events in a private instance, and needs no module.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// What to look for
+    #[arg(value_enum)]
+    kind: Kind,
+
+    /// Leave out sections shorter than this, such as 500us or 2ms
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    min: Option<Duration>,
+
+    /// How many causes to show, the longest first; 0 shows all, each with its stack
+    #[arg(long, value_name = "COUNT", default_value_t = 10)]
+    top: usize,
+
+    /// How to print the sections
+    #[arg(long, value_enum, default_value_t)]
+    format: TableOrJson,
+
+    /// Write to FILE instead of standard output
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "-",
+        hide_default_value = true
+    )]
+    output: PathBuf,
+
+    #[command(flatten)]
+    workload: Workload,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    format: u32,
+    kind: Kind,
+    elapsed_us: u64,
+    lost: u64,
+    /// How many causes there are before `--top`.
+    count: usize,
+    sections: &'a [Section],
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let destination = Destination::check(&self.output)?;
+        let mut findings = Findings::new(self.min.unwrap_or_default(), self.top.max(MIN_WANTED));
+        let outcome = latency::measure(self.kind, &self.workload, &mut findings)?;
+        let count = findings.sections.len();
+        let report = Report {
+            format: JSON_FORMAT,
+            kind: self.kind,
+            elapsed_us: outcome.elapsed.as_micros() as u64,
+            lost: findings.lost,
+            count,
+            sections: &findings.sections[..if self.top == 0 {
+                count
+            } else {
+                count.min(self.top)
+            }],
+        };
+        destination.write(|out| match self.format {
+            TableOrJson::Table => {
+                Ok(report.write(out, if self.top == 0 { count } else { STACKS })?)
+            }
+            TableOrJson::Json => Ok(out.safe_json(&report)?),
+        })?;
+        Ok(ExitCode::from(outcome.report()))
+    }
+}
+
+impl Report<'_> {
+    fn write(&self, out: &mut Output, stacks: usize) -> io::Result<()> {
+        let time = |microseconds: u64| words::time(microseconds * 1000);
+        let (name, elapsed) = (self.kind.name(), time(self.elapsed_us));
+        if self.sections.is_empty() {
+            writeln!(out, "No {name} section was seen in {elapsed}.")?;
+        } else {
+            out.line(BOLD, &format!("The longest {name} sections in {elapsed}"))?;
+        }
+        let mut table = Table::new([
+            ("LONGEST", Right),
+            ("SEEN", Right),
+            ("CPU", Right),
+            ("TASK", Left),
+            ("VECTOR", Left),
+            ("HELD BY", Left),
+            ("BEGAN", Left),
+            ("ENDED", Left),
+        ]);
+        for section in self.sections {
+            let end = |place: &Option<Location>, after_us: u64| match (place, section.time_us) {
+                (Some(place), _) => place.to_string(),
+                (None, Some(time)) => format!("{:.6}", (time + after_us) as f64 / 1e6),
+                (None, None) => String::new(),
+            };
+            table.row(
+                PLAIN,
+                [
+                    time(section.duration_us),
+                    section.count.to_string(),
+                    section.cpu.to_string(),
+                    format!("{} ({})", section.comm, section.pid),
+                    section.vector.clone().unwrap_or_default(),
+                    section
+                        .holder
+                        .as_ref()
+                        .map(Location::name)
+                        .unwrap_or_default(),
+                    end(&section.began, 0),
+                    end(&section.ended, section.duration_us),
+                ],
+            );
+        }
+        table.write(out)?;
+        write_rest(out, self.count, self.sections.len(), "causes")?;
+        for section in self
+            .sections
+            .iter()
+            .take(stacks)
+            .filter(|s| !s.stack.is_empty())
+        {
+            writeln!(out)?;
+            out.line(
+                BOLD,
+                &format!("The stack at the end of {}", time(section.duration_us)),
+            )?;
+            (section.stack.iter()).try_for_each(|frame| out.line(PLAIN, &format!("  {frame}")))?;
+        }
+        if self.lost > 0 {
+            out.line(
+                DOUBTFUL,
+                &format!("The kernel dropped {} events or records.", self.lost),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack record`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::options::{Limit, parse_bytes};
+use crate::destination::Destination;
+use crate::live::sleep::{Scope, Watch};
+use crate::live::tracer::Tracer;
+use crate::live::workload::{Signals, Workload};
+use crate::report::View;
+use crate::terminal;
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack record -- ./test.sh
+  kstack record --limit 8k -o ci.json -- make check
+  kstack record --duration 10m --floor 4096
+
+Exit status: 1 over the limit; otherwise 3 if the command failed; 2 for an error.";
+
+/// Record the deepest stacks of the whole system, and print a summary
+///
+/// The tracer's tables are emptied first. Its settings are put back afterwards, also on a signal.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to save the recording
+    #[arg(short, long, value_name = "FILE", default_value = "kstack.json")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    limit: Limit,
+
+    /// Keep runners-up and functions only of calls deeper than BYTES. A higher floor costs less
+    /// time, and 0 keeps only the two deepest chains
+    #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = parse_bytes)]
+    floor: u64,
+
+    /// Also record where the command sleeps, or without one the whole system
+    #[arg(long)]
+    sleeps: bool,
+
+    #[command(flatten)]
+    workload: Workload,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let tracer = Tracer::find()?;
+        let destination = Destination::check(&self.output)?;
+        let signals = Signals::catch()?;
+        let mut watch = self.sleeps.then(Watch::find).transpose()?;
+        self.workload.check()?;
+
+        let session = tracer.start(self.floor)?;
+        let scope = if self.workload.has_command() {
+            Scope::Command
+        } else {
+            Scope::System
+        };
+        let mut running = match &mut watch {
+            Some(watch) => watch.start(scope, &self.workload, &signals)?,
+            None => self.workload.start(&signals)?,
+        };
+        running.wait();
+        let mut recording = session.finish()?;
+        if let Some(watch) = watch {
+            watch.finish()?.add_to(&mut recording);
+        }
+        let outcome = running.finish();
+        outcome.describe_in(&mut recording.runs[0]);
+
+        let saved = destination.write(|out| Ok(out.safe_json(&recording)?));
+        // If saving has failed, the summary is all that is left of the run.
+        if !matches!(destination, Destination::Stdout) {
+            Destination::Stdout.write(|out| View::default().write_table(&recording, out))?;
+        }
+        saved?;
+        if matches!(destination, Destination::File(_)) {
+            terminal::note(format_args!("saved {}", self.output.display()));
+        }
+        let status = outcome.report();
+        Ok(ExitCode::from(if self.limit.is_exceeded_by(&recording)? {
+            1
+        } else {
+            status
+        }))
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack report`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use super::options::{Limit, States};
+use crate::live::tracer::Tracer;
+use crate::recording::Recording;
+use crate::report::{Format, View};
+use crate::sources::Binaries;
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack report                                  what the tracer holds now
+  kstack report kstack.json --vmlinux vmlinux -o report.html
+  kstack report machines/*.json --limit 8k
+  kstack report mail.txt";
+
+/// Show recordings, pasted stack_trace tables, or what the tracer holds now
+///
+/// Several files merge into one list. Binaries with debug information add source lines, inlined
+/// functions and the largest variables of each frame.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A recording, or any text with stack_trace tables in it; - is standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    view: View,
+
+    #[command(flatten)]
+    binaries: Binaries,
+
+    #[command(flatten)]
+    limit: Limit,
+
+    /// Show only the sleeps, as a flame graph needs if the recording also has chains
+    #[arg(long, conflicts_with = "limit")]
+    sleeps: bool,
+
+    #[command(flatten)]
+    states: States,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let destination = self.view.destination()?;
+        if let Some(input) = self.files.iter().find(|file| destination.replaces(file)) {
+            // A merged or annotated recording has all that the input had.
+            ensure!(
+                self.view.format() == Format::Json && !self.sleeps && self.states.state.is_empty(),
+                "{} is an input; give --output another name",
+                input.display()
+            );
+        }
+        let mut recording = if self.files.is_empty() {
+            (Tracer::find().and_then(|tracer| tracer.snapshot()))
+                .context("no file was given, and the running kernel has nothing to show")?
+        } else {
+            Recording::open_all(&self.files)?
+        };
+        ensure!(
+            recording.sleeps.is_some() || !self.sleeps && self.states.state.is_empty(),
+            "no sleeps were recorded; use `kstack sleep`, or `kstack record --sleeps`"
+        );
+        self.states.apply(&mut recording);
+        if self.sleeps {
+            recording.chains.clear();
+        }
+        if let Some(sources) = self.binaries.load(&recording)? {
+            sources.annotate(&mut recording.chains)?;
+        }
+        destination.write(|out| self.view.write(&recording, out))?;
+        Ok(ExitCode::from(u8::from(
+            self.limit.is_exceeded_by(&recording)?,
+        )))
+    }
+}

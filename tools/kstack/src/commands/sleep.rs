@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `kstack sleep`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::options::States;
+use crate::destination::Destination;
+use crate::live::sleep::{Scope, Watch};
+use crate::live::system;
+use crate::live::workload::{Signals, Workload};
+use crate::recording::{Origin, Recording, State};
+use crate::report::View;
+
+const EXAMPLES: &str = "\
+Examples:
+  kstack sleep -- ./test.sh
+  kstack sleep -p 1234 --duration 5
+  kstack sleep --state D --duration 10 -o off-cpu.svg";
+
+/// Rank where a command, a process or the whole system sleeps
+///
+/// A command or a process is followed with its threads and its descendants. For the whole system,
+/// idle kernel threads are left out unless --state names I.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Follow this process, at most until it exits
+    #[arg(short, long)]
+    pid: Option<u32>,
+
+    /// Watch the whole system, even if there is a command
+    #[arg(short, long, conflicts_with = "pid")]
+    all: bool,
+
+    #[command(flatten)]
+    states: States,
+
+    #[command(flatten)]
+    view: View,
+
+    #[command(flatten)]
+    workload: Workload,
+}
+
+impl Args {
+    pub fn run(mut self) -> Result<ExitCode> {
+        let scope = match self.pid {
+            Some(pid) => Scope::Process(pid),
+            None if self.all || !self.workload.has_command() => Scope::System,
+            None => Scope::Command,
+        };
+        if scope == Scope::System && self.states.state.is_empty() {
+            self.states.state = vec![State::S, State::D];
+        }
+        let signals = Signals::catch()?;
+        let mut watch = Watch::find()?;
+        let destination = self.view.destination()?;
+        self.workload.check()?;
+
+        let mut running = watch.start(scope, &self.workload, &signals)?;
+        if self.pid.is_some() && !self.workload.has_command() {
+            running.wait_until(|| watch.has_ended());
+        } else {
+            running.wait();
+        }
+        let watched = watch.finish()?;
+        let outcome = running.finish();
+        let mut recording = Recording::new(system::describe_run(Origin::Module, None));
+        outcome.describe_in(&mut recording.runs[0]);
+        watched.add_to(&mut recording);
+        self.states.apply(&mut recording);
+
+        if !matches!(destination, Destination::Stdout) {
+            Destination::Stdout.write(|out| self.view.write_table(&recording, out))?;
+        }
+        destination.write(|out| self.view.write(&recording, out))?;
+        Ok(ExitCode::from(outcome.report()))
+    }
+}

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The running kernel: what it offers, and driving its tracers.
+
+mod control;
+pub mod diagnosis;
+pub mod latency;
+pub mod sleep;
+pub mod system;
+mod tables;
+pub mod tracer;
+pub mod workload;

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the kernel's interfaces, or says why one cannot be used and what to do about it.
+//!
+//! `kstack doctor` prints these messages, and the other commands fail with them.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use super::system::{self, DEBUGFS, MODULE, SYSCTL, TRACEFS};
+
+const NOT_ROOT: &str = "you are not root; run kstack with sudo";
+pub const LIFT_LOCKDOWN: &str =
+    "boot without `lockdown=`, and without Secure Boot if that turns it on";
+
+pub fn root() -> Result<()> {
+    ensure!(system::is_root(), NOT_ROOT);
+    Ok(())
+}
+
+pub fn module() -> Result<()> {
+    ensure!(
+        system::has_module(),
+        "the module is not loaded; run `modprobe {MODULE}`, or `insmod {MODULE}.ko`"
+    );
+    Ok(())
+}
+
+pub fn debugfs() -> Result<PathBuf> {
+    system::debugfs().ok_or_else(|| not_mounted("debugfs", DEBUGFS))
+}
+
+/// The module's directory in debugfs.
+pub fn module_directory() -> Result<PathBuf> {
+    module()?;
+    let directory = debugfs()?.join(MODULE);
+    ensure_opens(&directory.join("enabled"))?;
+    Ok(directory)
+}
+
+/// The root of tracefs.
+pub fn tracefs() -> Result<PathBuf> {
+    let root = system::tracefs().ok_or_else(|| not_mounted("tracefs", TRACEFS))?;
+    ensure_opens(&root.join("tracing_on"))?;
+    Ok(root)
+}
+
+/// The root of tracefs, if the C tracer's files are there. The module may be behind them.
+pub fn canonical_directory() -> Result<PathBuf> {
+    let absent = "the kernel has no stack tracer of its own (CONFIG_STACK_TRACER)";
+    ensure!(Path::new(SYSCTL).exists(), absent);
+    let root = tracefs()?;
+    ensure!(root.join("stack_max_size").exists(), absent);
+    ensure_opens(&root.join("stack_max_size"))?;
+    Ok(root)
+}
+
+fn not_mounted(kind: &str, usual: &str) -> anyhow::Error {
+    let known = fs::read_to_string("/proc/filesystems");
+    if known.is_ok_and(|known| !known.split_whitespace().any(|word| word == kind)) {
+        let option = if kind == "debugfs" {
+            "DEBUG_FS"
+        } else {
+            "FTRACE"
+        };
+        return anyhow!("the kernel has no {kind}; it needs CONFIG_{option}, and no lockdown");
+    }
+    anyhow!("{kind} is not mounted; run `mount -t {kind} {kind} {usual}`")
+}
+
+/// Opening to write changes nothing, but meets every check that a write would.
+pub(super) fn ensure_opens(path: &Path) -> Result<()> {
+    match File::options().read(true).write(true).open(path) {
+        Ok(_) => Ok(()),
+        Err(error) => bail!("{}", explain(path, &error)),
+    }
+}
+
+/// Why `path` could not be opened.
+pub fn explain(path: &Path, error: &io::Error) -> String {
+    let path = path.display();
+    match (error.kind(), system::lockdown()) {
+        (ErrorKind::PermissionDenied, _) if !system::is_root() => NOT_ROOT.to_owned(),
+        (ErrorKind::PermissionDenied, Some(mode)) if mode != "none" => {
+            format!("kernel lockdown ({mode}) forbids {path}; {LIFT_LOCKDOWN}")
+        }
+        (ErrorKind::PermissionDenied, _) => format!(
+            "even root may not open {path}; in a container, run kstack on the host; under kernel \
+             lockdown, {LIFT_LOCKDOWN}"
+        ),
+        (ErrorKind::ReadOnlyFilesystem, _) => {
+            format!("{path} is read-only; remount it, or in a container run kstack on the host")
+        }
+        _ => format!("cannot open {path}: {error}"),
+    }
+}

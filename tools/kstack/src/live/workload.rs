@@ -1,0 +1,308 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is watched: a command, a stretch of time, or whatever happens until a signal.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use crate::recording::Run;
+use crate::terminal;
+
+/// kstack's exit status if the command failed.
+pub const COMMAND_FAILED: u8 = 3;
+
+/// A terminal signals the command too. It gets this long to end before it is signalled again.
+const BEFORE_FORWARDING: Duration = Duration::from_millis(300);
+/// A command that is stuck in the kernel never ends, and that is a reason to run kstack.
+const BEFORE_GIVING_UP: Duration = Duration::from_secs(3);
+
+const POLL_PERIOD: Duration = Duration::from_millis(100);
+
+/// The options that say how long to watch.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Workload {
+    /// Stop after this long, such as 10, 0.5, 200ms, 5m or 1h; a command is then terminated
+    #[arg(short, long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    /// The command to run. With neither this nor --duration, kstack runs until Ctrl-C
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let units = [
+        ("us", 1e-6),
+        ("ms", 0.001),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("h", 3600.0),
+        ("", 1.0),
+    ];
+    (units.iter())
+        .find_map(|(unit, factor)| {
+            Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * factor)
+        })
+        .filter(|seconds| (1e-6..=1e9).contains(seconds))
+        .map(Duration::from_secs_f64)
+        .ok_or("give a time above 0, such as 10, 0.5, 50us, 200ms, 5m or 1h")
+}
+
+/// Catches the signals that would end kstack, so that it can clean up.
+pub struct Signals {
+    /// The last one, or 0.
+    caught: Arc<AtomicUsize>,
+    /// Readable after one of them, or after a child has ended.
+    wakeups: PipeReader,
+}
+
+impl Signals {
+    /// To be called before any setting is changed.
+    pub fn catch() -> Result<Self> {
+        let (wakeups, writer) = io::pipe()?;
+        let caught = Arc::default();
+        for signal in [SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGCHLD] {
+            if signal == SIGHUP && is_under_nohup() {
+                continue;
+            } else if signal != SIGCHLD {
+                signal_hook::flag::register_usize(signal, Arc::clone(&caught), signal as usize)?;
+            }
+            signal_hook::low_level::pipe::register(signal, writer.try_clone()?)?;
+        }
+        Ok(Self { caught, wakeups })
+    }
+
+    fn caught(&self) -> Option<Signal> {
+        Signal::from_named_raw(self.caught.load(SeqCst) as i32)
+    }
+
+    /// Sleeps until a signal arrives or `deadline` passes.
+    fn wait(&self, deadline: Option<Instant>) {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+        let mut files = [PollFd::new(&self.wakeups, PollFlags::IN)];
+        if poll(&mut files, timeout.as_ref()) == Ok(1) {
+            // The bytes mean nothing, and callers look again at what they wait for.
+            let _ = (&self.wakeups).read(&mut [0; 64]);
+        }
+    }
+}
+
+fn is_under_nohup() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    (ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()))
+        .is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
+}
+
+pub fn spawn(command: &mut Command) -> Result<Child> {
+    (command.spawn()).with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+/// A workload that has started.
+pub struct Running<'a> {
+    workload: &'a Workload,
+    signals: &'a Signals,
+    child: Option<Child>,
+    started: Instant,
+    /// When the wait ended.
+    ended: Option<Instant>,
+}
+
+/// How a workload ended.
+pub struct Outcome {
+    pub elapsed: Duration,
+    command: Vec<String>,
+    /// As a shell gives it. A command that would not end has none.
+    status: Option<i32>,
+    /// Whether --duration ended the command, which is no failure.
+    timed_out: bool,
+}
+
+impl Workload {
+    pub fn has_command(&self) -> bool {
+        !self.command.is_empty()
+    }
+
+    /// Fails if there is no such command, before a mistyped name has cost the tracer's tables.
+    pub fn check(&self) -> Result<()> {
+        let Some(program) = self.command.first().map(Path::new) else {
+            return Ok(());
+        };
+        let exists = match env::var_os("PATH") {
+            _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => program.exists(),
+            Some(path) => env::split_paths(&path).any(|directory| directory.join(program).exists()),
+            None => true,
+        };
+        ensure!(
+            exists,
+            "cannot run {}: there is no such command",
+            program.display()
+        );
+        Ok(())
+    }
+
+    pub fn start<'a>(&'a self, signals: &'a Signals) -> Result<Running<'a>> {
+        self.start_with(signals, spawn)
+    }
+
+    /// As [`Workload::start`], where `spawn` starts the command.
+    pub fn start_with<'a>(
+        &'a self,
+        signals: &'a Signals,
+        spawn: impl FnOnce(&mut Command) -> Result<Child>,
+    ) -> Result<Running<'a>> {
+        ensure!(signals.caught().is_none(), "interrupted before the start");
+        let started = Instant::now();
+        let child = (self.command.split_first())
+            .map(|(program, arguments)| spawn(Command::new(program).args(arguments)))
+            .transpose()?;
+        if child.is_none() && self.duration.is_none() {
+            terminal::note("recording; press Ctrl-C to stop");
+        }
+        Ok(Running {
+            workload: self,
+            signals,
+            child,
+            started,
+            ended: None,
+        })
+    }
+}
+
+impl Running<'_> {
+    fn has_exited(&mut self) -> bool {
+        (self.child.as_mut()).is_some_and(|child| !matches!(child.try_wait(), Ok(None)))
+    }
+
+    /// Waits for at most `period`, and returns whether the workload is still going.
+    pub fn continues_after(&mut self, period: Duration) -> bool {
+        let pause = Instant::now().checked_add(period);
+        let end = self
+            .workload
+            .duration
+            .map(|duration| self.started + duration);
+        loop {
+            let has_passed =
+                |time: Option<Instant>| time.is_some_and(|time| Instant::now() >= time);
+            if self.has_exited() || self.signals.caught().is_some() || has_passed(end) {
+                self.ended.get_or_insert_with(Instant::now);
+                return false;
+            } else if has_passed(pause) {
+                return true;
+            }
+            self.signals.wait(pause.into_iter().chain(end).min());
+        }
+    }
+
+    pub fn wait(&mut self) {
+        while self.continues_after(Duration::MAX) {}
+    }
+
+    /// As [`Running::wait`], but also stops once `is_over`.
+    pub fn wait_until(&mut self, is_over: impl Fn() -> bool) {
+        while self.continues_after(POLL_PERIOD) && !is_over() {}
+        self.ended.get_or_insert_with(Instant::now);
+    }
+
+    fn exits_within(&mut self, period: Duration) -> bool {
+        let deadline = Instant::now() + period;
+        while !self.has_exited() && Instant::now() < deadline {
+            self.signals.wait(Some(deadline));
+        }
+        self.has_exited()
+    }
+
+    /// Ends the command, if it is still running.
+    fn stop_command(&mut self) {
+        let signal = self.signals.caught();
+        let Some(pid) = self.child.as_ref().map(Pid::from_child) else {
+            return;
+        };
+        if !self.exits_within(signal.map_or(Duration::ZERO, |_| BEFORE_FORWARDING)) {
+            // If this fails the command does not end, which is reported next.
+            let _ = kill_process(pid, signal.unwrap_or(Signal::TERM));
+            if !self.exits_within(BEFORE_GIVING_UP) {
+                terminal::note(format_args!("the command (pid {pid}) is still running"));
+            }
+        }
+    }
+
+    /// To be called after the tables have been read, so that they show what the command was doing.
+    pub fn finish(mut self) -> Outcome {
+        let elapsed = self.ended.unwrap_or_else(Instant::now) - self.started;
+        let timed_out = self.signals.caught().is_none() && !self.has_exited();
+        self.stop_command();
+        let status = (self.child.take()).and_then(|mut child| child.try_wait().ok()?);
+        let words = self.workload.command.iter();
+        Outcome {
+            elapsed,
+            command: words
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect(),
+            status: status.and_then(|status| status.code().or(status.signal().map(|n| 128 + n))),
+            timed_out,
+        }
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.stop_command();
+    }
+}
+
+impl Outcome {
+    pub fn describe_in(&self, run: &mut Run) {
+        run.elapsed_us = Some(self.elapsed.as_micros() as u64);
+        run.command = self.command.clone();
+        run.status = self.status.filter(|_| !self.timed_out);
+    }
+
+    /// Says so if the command failed, and returns kstack's exit status.
+    pub fn report(&self) -> u8 {
+        match self.status {
+            _ if self.command.is_empty() || self.timed_out => return 0,
+            Some(0) => return 0,
+            Some(status) => terminal::note(format_args!("the command failed with status {status}")),
+            None => {}
+        }
+        COMMAND_FAILED
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations() {
+        for (text, milliseconds) in [
+            ("10", 10_000),
+            ("0.5s", 500),
+            ("250ms", 250),
+            ("2m", 120_000),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_millis(milliseconds))
+            );
+        }
+        for text in ["", "0", "-1", "nan", "inf", "1e99", "5 days"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}

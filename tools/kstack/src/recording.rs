@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the tracer saw, as it is stored: one run, or several merged.
+//!
+//! Keys may be added to the JSON without a change to [`FORMAT`]. None is ever removed or given
+//! another meaning.
+
+mod chain;
+mod file;
+mod location;
+mod merge;
+mod sleep;
+pub(crate) mod table;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use chain::{Chain, Row, Stack, Task, Variable};
+pub use location::Location;
+pub use sleep::{Sleep, Sleeper, Sleeps, State, ThreadTime, Times, Waker};
+
+/// The newest format, and the one that is written.
+pub const FORMAT: u32 = 1;
+
+/// The stack of x86-64 and arm64 kernels without KASAN.
+pub const USUAL_STACK_SIZE: u64 = 16 << 10;
+
+/// No depth or stack is larger. It keeps sums from overflowing.
+pub const MAX_DEPTH: u64 = 1 << 24;
+
+/// The tracer's tables, and the runs that they come from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recording {
+    /// The version of the JSON.
+    pub format: u32,
+    /// At least one.
+    pub runs: Vec<Run>,
+    /// Deepest first.
+    pub chains: Vec<Chain>,
+    /// Deepest first.
+    #[serde(default)]
+    pub functions: Vec<Entry>,
+    /// The threads that were alive at the end of a run, the highest peak first.
+    #[serde(default)]
+    pub threads: Vec<Thread>,
+    /// Threads by their peak, the lowest bucket first.
+    #[serde(default)]
+    pub histogram: Vec<Bucket>,
+    /// Where tasks slept, if that was recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sleeps: Option<Sleeps>,
+}
+
+impl Recording {
+    /// A recording of `run` with empty tables.
+    pub fn new(run: Run) -> Self {
+        Self {
+            format: FORMAT,
+            runs: vec![run],
+            chains: Vec::new(),
+            functions: Vec::new(),
+            threads: Vec::new(),
+            histogram: Vec::new(),
+            sleeps: None,
+        }
+    }
+
+    /// The chains on one kind of stack, deepest first.
+    pub fn chains_on(&self, stack: Stack) -> impl Iterator<Item = &Chain> {
+        self.chains.iter().filter(move |chain| chain.stack == stack)
+    }
+
+    /// The size of the stack that `chain` was on.
+    pub fn stack_size(&self, chain: &Chain) -> u64 {
+        self.runs[chain.run].stack_size
+    }
+
+    /// The deepest chain of each kind of stack, and others until there are `count`, deepest first.
+    /// Variations of a deeper chain are the first to be left out.
+    pub fn chosen_chains(&self, count: usize) -> Vec<&Chain> {
+        let mut chosen: Vec<&Chain> = (Stack::ALL.iter())
+            .filter_map(|&stack| self.chains_on(stack).next())
+            .collect();
+        for takes_variations in [self.chains.len() <= count, true] {
+            for chain in &self.chains {
+                let excludes = |other: &&Chain| {
+                    std::ptr::eq(chain, *other) || !takes_variations && chain.is_variation_of(other)
+                };
+                if chosen.len() < count && !chosen.iter().any(excludes) {
+                    chosen.push(chain);
+                }
+            }
+        }
+        chosen.sort_by_key(|chain| std::cmp::Reverse(chain.depth));
+        chosen
+    }
+}
+
+/// Where a run's tables were read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// The module's own directory.
+    Module,
+    /// The files that the kernel's C tracer has: one chain, on a task's stack.
+    Tracefs,
+    /// A table in a text file.
+    #[default]
+    Text,
+}
+
+/// One period of tracing on one machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// Where the tables were read.
+    pub origin: Origin,
+    /// The file that the run was first read from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// A table in a text file has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Kernel>,
+    /// The size of a task's stack, and of an interrupt stack.
+    pub stack_size: u64,
+    /// Whether `stack_size` is only the usual one.
+    #[serde(default)]
+    pub stack_size_assumed: bool,
+    /// Calls no deeper than this are not among the functions and runners-up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub floor: Option<u64>,
+    /// When the run ended, in seconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<u64>,
+    /// How long it took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub elapsed_us: Option<u64>,
+    /// The command that was run, with its arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The command's exit status, or 128 plus the signal that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<i32>,
+    /// By how much each of the module's counters rose, if it did.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub stats: BTreeMap<String, u64>,
+    /// What is missing from the run, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// The kernel of a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kernel {
+    /// As `uname -r` prints it.
+    pub release: String,
+    /// The GNU build id of its vmlinux, in hexadecimal.
+    pub build_id: Option<String>,
+    /// As `uname -m` prints it.
+    pub arch: String,
+    /// As `uname -n` prints it.
+    #[serde(default)]
+    pub host: String,
+    /// The build id of each module that was loaded at the start or the end.
+    #[serde(default)]
+    pub modules: BTreeMap<String, String>,
+}
+
+/// A function's deepest entry on a task's stack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    /// The function.
+    #[serde(flatten)]
+    pub location: Location,
+    /// The Depth that it would have as row 0.
+    pub depth: u64,
+}
+
+/// A thread's peak since it started, from the untouched part of its stack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Thread {
+    /// An index into [`Recording::runs`].
+    pub run: usize,
+    /// Its id.
+    pub tid: u32,
+    /// Its name, with `\xNN` for a backslash and for all but printable ASCII.
+    pub comm: String,
+    /// The peak in bytes.
+    pub used: u64,
+}
+
+/// The threads whose peak is above the previous bucket's bound and at most this one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucket {
+    /// The bound in bytes.
+    pub peak: u64,
+    /// Threads that were alive at the end.
+    pub live: u64,
+    /// Threads that exited during the run.
+    pub exited: u64,
+}

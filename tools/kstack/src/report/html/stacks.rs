@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The page's sections on chains and threads.
+
+use anyhow::Result;
+use maud::{Markup, html};
+
+use super::{flame_graph, rest, width};
+use crate::recording::{Chain, Recording, Row, Stack};
+use crate::report::flame::Graph;
+use crate::report::words;
+use crate::terminal::safe;
+
+const THREADS: usize = 10;
+
+/// The sizes from which a frame is drawn in the next colour.
+const SIZE_CLASSES: [u64; 3] = [128, 256, 512];
+
+pub fn sections(recording: &Recording, top: usize) -> Result<Markup> {
+    let chains = recording.chosen_chains(top);
+    Ok(html! {
+        div .cards {
+            @for chain in Stack::ALL.iter().filter_map(|&stack| recording.chains_on(stack).next()) {
+                (card(chain, recording.stack_size(chain)))
+            }
+        }
+        section {
+            h2 { "Deepest chains" }
+            @if chains.is_empty() {
+                p { "No call was recorded." }
+            } @else {
+                p .caption {
+                    "Each bar is a whole stack, filled from the outermost frame. Click one for its rows. Frames of "
+                    span .key.size0 {} "under " (SIZE_CLASSES[0])
+                    @for (class, from) in (1..).zip(SIZE_CLASSES) {
+                        ", " span class={ "key size" (class) } {} "from " (from)
+                    }
+                    " bytes."
+                }
+            }
+            @for chain in &chains { (chain_entry(recording, chain)) }
+            (rest(recording.chains.len(), chains.len(), "chains"))
+        }
+        (flame_graph(
+            "Flame graph of the chains",
+            "A box is as wide as the bytes in and below its frame, summed over the chains.",
+            &Graph::of_chains(&chains),
+        )?)
+        @if !recording.histogram.is_empty() { (threads(recording)) }
+    })
+}
+
+fn card(chain: &Chain, size: u64) -> Markup {
+    html! {
+        div .card.tight[chain.depth * 4 > size * 3] {
+            div { "Deepest " (chain.stack.name()) " stack" }
+            strong { (chain.depth) " bytes" }
+            div { (words::percent(chain.depth, size)) " of " (size) ", " (words::left(chain.depth, size)) " left" }
+        }
+    }
+}
+
+fn size_class(row: &Row) -> usize {
+    SIZE_CLASSES.partition_point(|&from| from <= row.size)
+}
+
+fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
+    let scale = recording.stack_size(chain).max(chain.depth);
+    let has_source = chain.rows.iter().any(|row| !row.source.is_empty());
+    html! {
+        details .chain.item {
+            summary {
+                span .figure { (chain.depth) }
+                span .who {
+                    @if chain.stack == Stack::Interrupt { span .tag { "interrupt" } " " }
+                    (safe(&words::owner(recording, chain)))
+                }
+                span .bar {
+                    @for row in chain.rows.iter().rev().filter(|row| row.size > 0) {
+                        span class={ "frame size" (size_class(row)) } style=(width(row.size, scale))
+                            title={ (safe(&row.location.name())) ": " (row.size) " bytes" } {}
+                    }
+                }
+                span .what { (safe(&words::largest_frames(&chain.rows))) }
+            }
+            table {
+                tr {
+                    th .number { "Depth" } th .number { "Size" } th { "Location" }
+                    @if has_source { th { "Source" } th { "Largest locals" } }
+                }
+                @for row in &chain.rows { (frame_rows(row, has_source)) }
+            }
+        }
+    }
+}
+
+fn frame_rows(row: &Row, has_source: bool) -> Markup {
+    html! {
+        @for (function, line) in words::inlined(row) {
+            tr .inlined { td {} td {} td { "(inlined) " (safe(function)) } td { (safe(&line)) } td {} }
+        }
+        tr {
+            td .number { (row.depth) }
+            td .number { (row.size) }
+            td { span class={ "key size" (size_class(row)) } {} (safe(&row.location.to_string())) }
+            @if has_source {
+                td { (safe(&words::line(row))) }
+                td {
+                    @for local in &row.locals {
+                        div { (local.size) " " (safe(&local.name)) ": " (safe(&local.type_name)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn threads(recording: &Recording) -> Markup {
+    let counts = recording
+        .histogram
+        .iter()
+        .map(|bucket| bucket.live.saturating_add(bucket.exited));
+    let most = counts.max().unwrap_or(0);
+    html! {
+        section {
+            h2 { "Threads by their peak" }
+            p .caption {
+                "A peak covers the thread's whole life, with interrupts and the tracer's own frames. "
+                span .key.live {} "Alive at the end, " span .key.exited {} "exited during the run."
+            }
+            div .pair {
+                table #histogram {
+                    tr { th .number { "Up to" } th .number { "Alive" } th .number { "Exited" } th .wide {} }
+                    @for bucket in &recording.histogram {
+                        tr {
+                            td .number { (bucket.peak) }
+                            td .number { (bucket.live) }
+                            td .number { (bucket.exited) }
+                            td { span .bar.bare {
+                                span .live style=(width(bucket.live, most)) {}
+                                span .exited style=(width(bucket.exited, most)) {}
+                            } }
+                        }
+                    }
+                }
+                table {
+                    tr { th .number { "Peak" } th { "Live thread" } }
+                    @for thread in recording.threads.iter().take(THREADS) {
+                        tr .item {
+                            td .number { (thread.used) }
+                            td {
+                                (safe(&thread.comm)) " (" (thread.tid) ")"
+                                @if let Some(label) = words::run_label(recording, thread.run) { ", " (safe(&label)) }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Phrases that tables and pages share.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::recording::{Chain, Location, Origin, Recording, Row, Run, Sleeper, Sleeps, Stack};
+
+/// What a thread's peak may exceed its deepest traced call by, for the tracer's own frames, a last
+/// function that calls nothing, and an interrupt's registers. It is in sixteenths of the stack.
+const UNTRACED_SIXTEENTHS: u64 = 2;
+
+/// The functions in which every sleep ends.
+const SCHEDULER: [&str; 5] = [
+    "__schedule",
+    "schedule",
+    "io_schedule",
+    "schedule_preempt_disabled",
+    "schedule_rtlock",
+];
+
+/// A time with three or more digits, such as `12.5 ms`.
+pub fn time(nanoseconds: u64) -> String {
+    let (value, unit) = match nanoseconds as f64 {
+        time if time < 999_500.0 => return format!("{:.0} us", time / 1e3),
+        time if time < 999_500_000.0 => (time / 1e6, "ms"),
+        time => (time / 1e9, "s"),
+    };
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// `stack_size - depth`, which is negative after an overflow.
+pub fn left(depth: u64, stack_size: u64) -> i64 {
+    stack_size as i64 - depth as i64
+}
+
+/// What tells a run from the others, if there are any.
+pub fn run_label(recording: &Recording, index: usize) -> Option<String> {
+    let file = &recording.runs[index].file;
+    let namesakes = recording
+        .runs
+        .iter()
+        .filter(|run| run.file == *file)
+        .count();
+    (recording.runs.len() > 1).then(|| match file {
+        Some(file) if namesakes == 1 => file.clone(),
+        _ => format!("run {}", index + 1),
+    })
+}
+
+pub fn run(run: &Run) -> String {
+    let mut parts = vec![match &run.kernel {
+        Some(kernel) => format!("Linux {} {}", kernel.release, kernel.arch),
+        None => "A table in a text".to_owned(),
+    }];
+    let host = run.kernel.as_ref().map(|kernel| &kernel.host);
+    parts.extend(
+        host.filter(|host| !matches!(host.as_str(), "" | "(none)"))
+            .cloned(),
+    );
+    if !run.command.is_empty() {
+        parts.push(format!("`{}`", shortened(&run.command.join(" "), 100)));
+    }
+    parts.extend(
+        run.elapsed_us
+            .map(|elapsed| time(elapsed.saturating_mul(1000))),
+    );
+    parts.extend(
+        run.status
+            .filter(|&s| s != 0)
+            .map(|status| format!("exit status {status}")),
+    );
+    parts.join(", ")
+}
+
+fn shortened(text: &str, length: usize) -> String {
+    match text.char_indices().nth(length) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Who ran `chain`, as far as that is known.
+pub fn owner(recording: &Recording, chain: &Chain) -> String {
+    let task = (chain.task.as_ref()).map(|task| format!("{} ({})", task.comm, task.pid));
+    let count = (chain.count > 1).then(|| format!("seen {} times", chain.count));
+    let parts = [task, run_label(recording, chain.run), count];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// The frames to look at first.
+pub fn largest_frames<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|row| Reverse(row.size));
+    let frames = rows
+        .iter()
+        .take(3)
+        .map(|row| format!("{} {}", row.location.function, row.size));
+    frames.collect::<Vec<_>>().join(", ")
+}
+
+/// The functions that are inlined at `row`, innermost first, each with its line.
+pub fn inlined(row: &Row) -> impl Iterator<Item = (&str, String)> {
+    let frames = row
+        .source
+        .split_last()
+        .map_or(&[][..], |(_, inlined)| inlined);
+    (frames.iter()).map(|frame| {
+        (
+            frame.function.as_deref().unwrap_or("?"),
+            frame.source.to_string(),
+        )
+    })
+}
+
+pub fn line(row: &Row) -> String {
+    row.source
+        .last()
+        .map(|frame| frame.source.to_string())
+        .unwrap_or_default()
+}
+
+pub fn locals(row: &Row) -> String {
+    let locals = row
+        .locals
+        .iter()
+        .map(|local| format!("{} {}", local.name, local.size));
+    locals.collect::<Vec<_>>().join(", ")
+}
+
+/// The innermost callers of the scheduler.
+pub fn place(frames: &[Location]) -> String {
+    let callers = frames
+        .iter()
+        .skip_while(|frame| SCHEDULER.contains(&&*frame.function));
+    let names: Vec<String> = callers.take(3).map(Location::name).collect();
+    if names.is_empty() {
+        "[unknown]".to_owned()
+    } else {
+        names.join(" < ")
+    }
+}
+
+pub fn age(sleeper: &Sleeper) -> String {
+    let bound = if sleeper.exact { "" } else { "at least " };
+    format!("{bound}{}", time(sleeper.age_ns))
+}
+
+/// The time of all sleeps, listed or not.
+pub fn slept_ns(sleeps: &Sleeps) -> u64 {
+    sleeps
+        .listed_ns()
+        .saturating_add(sleeps.evicted_ns)
+        .saturating_add(sleeps.filtered_ns)
+}
+
+/// The parts of [`slept_ns`].
+pub fn sleep_totals(sleeps: &Sleeps) -> String {
+    let finished = sleeps
+        .finished
+        .iter()
+        .map(|sleep| sleep.total_ns)
+        .fold(0, u64::saturating_add);
+    let parts = [
+        (finished, "in finished sleeps"),
+        (sleeps.listed_ns() - finished, "in sleeps in progress"),
+        (sleeps.filtered_ns, "in states that are left out"),
+        (
+            sleeps.evicted_ns,
+            "at backtraces that the table had no room for",
+        ),
+    ];
+    let parts = parts.into_iter().filter(|&(part, _)| part > 0);
+    let parts: Vec<String> = parts
+        .map(|(part, what)| format!("{} {what}", time(part)))
+        .collect();
+    if parts.is_empty() {
+        return "No thread slept.".to_owned();
+    }
+    format!(
+        "Threads slept for {}: {}.",
+        time(slept_ns(sleeps)),
+        parts.join(", ")
+    )
+}
+
+/// What a reader must know to trust the figures.
+pub fn notes(recording: &Recording) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (index, run) in recording.runs.iter().enumerate() {
+        let label = run_label(recording, index).map_or(String::new(), |label| label + ": ");
+        notes.extend(run.notes.iter().map(|note| format!("{label}{note}")));
+        if run.stack_size_assumed && recording.chains.iter().any(|chain| chain.run == index) {
+            let size = run.stack_size;
+            notes.push(format!(
+                "The stack's size was not recorded; {size} bytes are assumed."
+            ));
+        }
+    }
+    notes.extend(untraced_peak(recording));
+    let mut seen = HashSet::new();
+    notes.retain(|note| seen.insert(note.clone()));
+    notes
+}
+
+/// The tracer sees calls, so it misses a large frame that calls nothing. A thread's peak does not.
+fn untraced_peak(recording: &Recording) -> Option<String> {
+    let deepest = recording.chains_on(Stack::Task).next()?;
+    let slack = recording.stack_size(deepest) / 16 * UNTRACED_SIXTEENTHS;
+    let exited = recording
+        .histogram
+        .windows(2)
+        .rfind(|pair| pair[1].exited > 0)?[0]
+        .peak;
+    let is_whole = recording
+        .runs
+        .iter()
+        .all(|run| run.origin == Origin::Module);
+    (is_whole && exited >= deepest.depth + slack).then(|| {
+        format!(
+            "A thread that exited had used over {exited} bytes, more than any traced call: before \
+             the run, or in code without a hook. `kstack headroom` may find where."
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn times_round_into_the_next_unit() {
+        for (nanoseconds, shown) in [
+            (0, "0 us"),
+            (999_499, "999 us"),
+            (999_500, "1.00 ms"),
+            (12_540_000, "12.5 ms"),
+            (99_960_000, "100 ms"),
+            (999_600_000, "1.00 s"),
+            (3_600_000_000_000, "3600 s"),
+        ] {
+            assert_eq!(super::time(nanoseconds), shown);
+        }
+    }
+}

@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The binaries that a recording was made on, and what they add to its rows.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::binary::Binary;
+use crate::debug_info::DebugInfo;
+use crate::program::{Definition, Program};
+use crate::recording::{Chain, Location, Recording, Row, Run, Variable};
+use crate::terminal;
+
+/// How many of a frame's variables a row gets, and the size that they need.
+const LOCALS: usize = 3;
+const MIN_LOCAL: u64 = 16;
+
+/// The options that name binaries.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Binaries {
+    /// The recorded kernel's vmlinux, or its build directory with the modules
+    #[arg(long, value_name = "PATH")]
+    vmlinux: Option<PathBuf>,
+
+    /// A recorded module, or a directory of them (repeatable)
+    #[arg(long, value_name = "PATH")]
+    module: Vec<PathBuf>,
+}
+
+/// Binaries, with the runs that each is known or seen to belong to.
+pub struct Sources {
+    pub program: Program,
+    /// For each binary, the name that its rows have in brackets.
+    modules: Vec<Option<String>>,
+    /// For each binary and run.
+    fits: Vec<Vec<Fit>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    /// The build ids are equal.
+    Same,
+    /// There is no build id to compare, and no row speaks against it.
+    Plausible,
+    /// The build ids differ, or most rows are not where its calls return to.
+    Other,
+    /// The run did not use it.
+    Unused,
+}
+
+impl Binaries {
+    /// Returns `None` if none was named, and refuses one that is from another build.
+    pub fn load(&self, recording: &Recording) -> Result<Option<Sources>> {
+        let paths: Vec<&PathBuf> = self.vmlinux.iter().chain(&self.module).collect();
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        let program = Program::load(&paths)?;
+        let modules = program.binaries().iter().map(Binary::module_name).collect();
+        let mut sources = Sources {
+            program,
+            modules,
+            fits: Vec::new(),
+        };
+        for binary in 0..sources.modules.len() {
+            let runs = 0..recording.runs.len();
+            let fits: Vec<Fit> = runs
+                .map(|run| sources.fit(binary, recording, run))
+                .collect();
+            sources.judge(binary, &fits, recording)?;
+            sources.fits.push(fits);
+        }
+        Ok(Some(sources))
+    }
+}
+
+impl Sources {
+    fn recorded_id<'a>(&self, binary: usize, run: &'a Run) -> Option<&'a str> {
+        let kernel = run.kernel.as_ref()?;
+        match &self.modules[binary] {
+            Some(module) => kernel.modules.get(module).map(String::as_str),
+            None => kernel.build_id.as_deref(),
+        }
+    }
+
+    fn fit(&self, binary: usize, recording: &Recording, run: usize) -> Fit {
+        let own_id = self.program.binaries()[binary].build_id();
+        if let Some((own, recorded)) = own_id.zip(self.recorded_id(binary, &recording.runs[run])) {
+            return if own == recorded {
+                Fit::Same
+            } else {
+                Fit::Other
+            };
+        }
+        // A pasted table has no id, nor has a module that came and went during the run.
+        let is_own = |location: &Location| location.module == self.modules[binary];
+        let chains = recording.chains.iter().filter(|chain| chain.run == run);
+        let callers = chains
+            .clone()
+            .flat_map(|chain| &chain.rows[1..])
+            .map(|row| &row.location);
+        let callers: BTreeSet<&Location> = callers
+            .filter(|at| is_own(at) && at.offset.is_some())
+            .collect();
+        let returns = |at: &&&Location| {
+            self.candidates(at, |b| b == binary)
+                .any(|d| self.calls_at(d, at))
+        };
+        let mut used = (chains
+            .flat_map(|chain| &chain.rows)
+            .map(|row| &row.location))
+        .chain(recording.functions.iter().map(|entry| &entry.location));
+        if callers.iter().filter(returns).count() * 2 < callers.len() {
+            Fit::Other
+        } else if used.any(is_own) {
+            Fit::Plausible
+        } else {
+            Fit::Unused
+        }
+    }
+
+    fn judge(&self, binary: usize, fits: &[Fit], recording: &Recording) -> Result<()> {
+        let file = &self.program.binaries()[binary];
+        let path = file.path().display();
+        ensure!(
+            self.modules[binary].is_some() || !file.is_relocatable(),
+            "{path}: it is an object file; give the linked vmlinux or module"
+        );
+        let Some(other) = fits.iter().position(|&fit| fit == Fit::Other) else {
+            return Ok(());
+        };
+        if fits.contains(&Fit::Same) || fits.contains(&Fit::Plausible) {
+            terminal::note(format_args!(
+                "{path} is used only for the runs that were made on it"
+            ));
+            return Ok(());
+        }
+        match file
+            .build_id()
+            .zip(self.recorded_id(binary, &recording.runs[other]))
+        {
+            Some((own, recorded)) => bail!(
+                "{path} has build id {own}, but the recording was made on {recorded}; give the \
+                 binary that was running"
+            ),
+            None => bail!(
+                "{path} is from another build: its calls are not at the recorded offsets; give \
+                 the binary that was running"
+            ),
+        }
+    }
+
+    fn candidates<'a>(
+        &'a self,
+        location: &'a Location,
+        accepts: impl Fn(usize) -> bool + 'a,
+    ) -> impl Iterator<Item = Definition> + 'a {
+        let all = location
+            .symbol()
+            .map_or(&[][..], |symbol| self.program.definitions(symbol));
+        all.iter().copied().filter(move |definition| {
+            let binary = definition.function.binary;
+            self.modules[binary] == location.module && accepts(binary)
+        })
+    }
+
+    fn calls_at(&self, definition: Definition, location: &Location) -> bool {
+        let function = self.program.function(definition.function);
+        (location.offset)
+            .and_then(|offset| function.call_returning_to(definition.address.wrapping_add(offset)))
+            .is_some()
+    }
+
+    /// Whether every binary that fits one of the runs fits the others.
+    pub fn is_one_build(&self) -> bool {
+        !self.fits.iter().flatten().any(|&fit| fit == Fit::Other)
+    }
+
+    /// The function that `location` of a run is in, unless several have its name.
+    pub fn find(&self, run: usize, location: &Location) -> Option<Definition> {
+        let fits = |binary: usize| matches!(self.fits[binary][run], Fit::Same | Fit::Plausible);
+        let mut found: Vec<Definition> = self.candidates(location, fits).collect();
+        if found.len() > 1 {
+            found.retain(|&definition| self.calls_at(definition, location));
+        }
+        found.pop().filter(|_| found.is_empty())
+    }
+
+    /// Adds source lines and variables to the rows of `chains`.
+    pub fn annotate(&self, chains: &mut [Chain]) -> Result<()> {
+        let mut opened: HashMap<usize, Option<DebugInfo<'_>>> = HashMap::new();
+        let mut missing = BTreeSet::new();
+        let mut known: HashMap<(usize, u64), Row> = HashMap::new();
+        for Chain { run, rows, .. } in chains {
+            for (index, row) in rows.iter_mut().enumerate() {
+                let Some(definition) = self.find(*run, &row.location) else {
+                    missing.extend(
+                        row.location
+                            .module
+                            .clone()
+                            .filter(|name| !self.has(Some(name))),
+                    );
+                    continue;
+                };
+                let binary = definition.function.binary;
+                let debug_info = opened.entry(binary).or_insert_with(|| {
+                    let debug_info = self.program.binaries()[binary].debug_info();
+                    debug_info
+                        .map_err(|error| terminal::note(format_args!("{error:#}")))
+                        .ok()
+                });
+                let address = self.address(definition, row, index == 0, self.fits[binary][*run]);
+                let (Some(debug_info), Some(address)) = (debug_info, address) else {
+                    continue;
+                };
+                if let Some(same) = known
+                    .get(&(binary, address))
+                    .filter(|same| same.size == row.size)
+                {
+                    row.clone_from(&Row {
+                        depth: row.depth,
+                        ..same.clone()
+                    });
+                    continue;
+                }
+                row.source = debug_info.source_frames(address)?;
+                row.locals = self.largest_locals(debug_info, definition, row.size);
+                known.insert((binary, address), row.clone());
+            }
+        }
+        if !missing.is_empty() {
+            let names = Vec::from_iter(missing).join(", ");
+            terminal::note(format_args!(
+                "add --module for the source lines of: {names}"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether that module, or for `None` the kernel, is among the binaries.
+    pub fn has(&self, module: Option<&str>) -> bool {
+        self.modules.iter().any(|own| own.as_deref() == module)
+    }
+
+    /// An address within the instruction that `row` stands for, if it can be trusted.
+    fn address(&self, definition: Definition, row: &Row, is_first: bool, fit: Fit) -> Option<u64> {
+        let Some(offset) = row.location.offset.filter(|_| !is_first) else {
+            return is_first.then_some(definition.address);
+        };
+        let address = definition.address.wrapping_add(offset);
+        if self.calls_at(definition, &row.location) {
+            return Some(address - 1);
+        }
+        // It was interrupted there, unless the binary is the wrong one.
+        let parts = &self.program.function(definition.function).parts;
+        (fit == Fit::Same && parts.iter().any(|part| part.contains(&address))).then_some(address)
+    }
+
+    fn largest_locals(
+        &self,
+        debug_info: &DebugInfo<'_>,
+        at: Definition,
+        frame: u64,
+    ) -> Vec<Variable> {
+        // Assembly has none, and a function that has just been entered has no room for its own.
+        let locals = debug_info
+            .locals(self.program.function(at.function))
+            .unwrap_or_default();
+        let sized = locals.into_iter().filter_map(|local| {
+            let size = local
+                .size
+                .filter(|size| (MIN_LOCAL..=frame).contains(size))?;
+            Some(Variable {
+                name: local.name,
+                type_name: local.type_name,
+                size,
+            })
+        });
+        sized.take(LOCALS).collect()
+    }
+}
