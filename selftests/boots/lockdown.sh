@@ -19,5 +19,16 @@ locked_down() {
 	expect_equal "$(xargs <stdout)" 'read read read not permitted not permitted not permitted'
 }
 
+advised() {
+	boot 0 -- sh -c 'mount -t securityfs none /sys/kernel/security
+		echo confidentiality >/sys/kernel/security/lockdown
+		kstack doctor || echo "doctor: $?"
+		kstack record -- true 2>&1 || echo "record: $?"'
+	expect_match '^no lockdown +missing .*confidentiality' stdout
+	expect_match '^kstack: .*lockdown \(confidentiality\) forbids .*boot without' stdout
+	expect_equal "$(grep -E '^(doctor|record):' stdout | xargs)" 'doctor: 1 record: 2'
+}
+
+check "kstack names lockdown as the cause" advised
 check "the tracefs files close at lockdown's confidentiality level, not before" locked_down
 finish

@@ -7,7 +7,10 @@ use std::io;
 
 use crate::support::Scratch;
 
-const COMMANDS: [&str; 5] = ["frames", "delta", "check", "explain", "worst"];
+const COMMANDS: [&str; 11] = [
+    "frames", "delta", "check", "explain", "worst", "record", "report", "headroom", "sleep",
+    "latency", "doctor",
+];
 
 #[test]
 fn help_completions_and_man_pages_know_every_command() {

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=dash
+# For the tests of kstack on a live kernel. They run in an empty directory.
+
+# shellcheck source=selftests/guest.sh
+. "$(dirname "$0")/guest.sh"
+
+command -v kstack >/dev/null || fail "Bail out! kstack is not on the PATH."
+cd "$(mktemp -d)" || exit
+
+# exits STATUS COMMAND...: COMMAND exits with STATUS. Fills stdout and stderr.
+exits() {
+	local wanted="$1" status=0
+	shift
+	"$@" >stdout 2>stderr || status=$?
+	[ "$status" -eq "$wanted" ] || fail "$(cat stdout stderr && echo "status $status, not $wanted: $*")"
+}
+
+# values KEY FILE: the value of each KEY in kstack's JSON, one a line.
+values() { sed -n "s/^ *\"$1\": \"\\?\\([^\"]*[^\",]\\)\"\\?,\\?\$/\\1/p" "$2"; }
+
+first() { values "$@" | head -n 1; }
+
+# before KEY FUNCTION FILE: the last value of KEY before FUNCTION is first named.
+before() {
+	sed "/\"function\": \"$2\"/q" "$3" >part
+	expect_match "\"$2\"" part
+	values "$1" part | tail -n 1
+}
+
+# interrupted SIGNAL STATUS TEST COMMAND...: sends COMMAND the signal once TEST succeeds.
+interrupted() {
+	local signal="$1" wanted="$2" test="$3" status=0
+	shift 3
+	: >stderr
+	"$@" >stdout 2>stderr &
+	eventually "$test"
+	kill "-$signal" $!
+	wait $! || status=$?
+	[ "$status" -eq "$wanted" ] || fail "$(cat stderr && echo "status $status, not $wanted")"
+}
+
+asks_for_ctrl_c() { grep -q Ctrl-C stderr; }

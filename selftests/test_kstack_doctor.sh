@@ -1,0 +1,66 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# kstack doctor, and the advice of the other commands. boots/lockdown.sh has the rest.
+# shellcheck source=selftests/kstack.sh
+. "$(dirname "$0")/kstack.sh"
+
+chmod 777 .
+
+# The C tracer stands in for the module.
+WITHOUT_MODULE=1
+has_config !STACK_TRACER || WITHOUT_MODULE=0
+
+healthy() {
+	local name
+	exits 0 kstack doctor
+	for name in root module debugfs tracefs 'no lockdown' 'stack guard page' record 'latency softirq'; do
+		expect_match "^$name +ok\$" stdout
+	done
+	if has_config PREEMPT_TRACER; then
+		expect_match '^latency preemptoff +ok' stdout
+	else
+		expect_match '^latency preemptoff +missing .*CONFIG_PREEMPT_TRACER' stdout
+	fi
+}
+
+# advises ADVICE PREFIX...: doctor gives ADVICE, and `kstack sleep` fails with it.
+advises() {
+	local advice="$1"
+	shift
+	"$@" 'kstack doctor' >doctor || true
+	expect_match "^record +(missing|partial) .*$advice" doctor
+	exits 2 "$@" 'kstack sleep -- true'
+	expect_match "$advice" stderr
+}
+
+not_root() {
+	advises 'not root; run kstack with sudo' su nobody -c
+	exits 1 su nobody -c 'kstack doctor'
+	expect_error 'not root' su nobody -c 'kstack record -- true'
+	expect_error 'not root' su nobody -c 'kstack latency softirq -- true'
+}
+
+no_debugfs() { advises 'mount -t debugfs debugfs /sys/kernel/debug' sh -c; }
+
+no_module() {
+	rmmod rust_stack_tracer
+	advises 'modprobe rust_stack_tracer' sh -c
+	exits "$WITHOUT_MODULE" kstack doctor
+}
+
+no_guard_page() {
+	zcat /proc/config.gz | grep -v VMAP_STACK=y | gzip >config.gz
+	mount -o bind config.gz /proc/config.gz
+	kstack doctor >stdout
+	umount /proc/config.gz
+	expect_match '^stack guard page +missing .*CONFIG_VMAP_STACK' stdout
+}
+
+check "on a healthy kernel it agrees with the configuration" healthy
+check "a configuration without a guard page is pointed out" no_guard_page
+check "an ordinary user is told to use sudo" not_root
+umount /sys/kernel/debug
+check "without debugfs it gives the mount command" no_debugfs
+mount -t debugfs debugfs /sys/kernel/debug
+check_if '!RUST_STACK_TRACER' "without the module it gives the modprobe command" no_module
+finish
