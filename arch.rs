@@ -6,6 +6,7 @@
 //! `irq_stack_top()`, `call_from_ftrace()`, `ignore_calls_below()`, `plain_address()` and
 //! `return_slot()`.
 
+pub(crate) mod backtrace;
 pub(crate) mod hook;
 pub(crate) mod layout;
 
@@ -44,6 +45,11 @@ pub(crate) struct Call<'hook> {
 }
 
 impl Call<'_> {
+    /// [`Call::address`] for a callback that has no trampoline of ours.
+    pub(crate) fn address_of(entry: &crate::kapi::ftrace::Entry) -> usize {
+        this::call_from_ftrace(entry).address
+    }
+
     /// Where the hook returns to, in the traced function.
     pub(crate) fn address(&self) -> usize {
         self.address

@@ -4,6 +4,7 @@
 //!
 //! All `unsafe` code is here and in [`crate::arch`], as is every difference between releases.
 
+pub(crate) mod access;
 pub(crate) mod alloc;
 pub(crate) mod bindings;
 pub(crate) mod context;
@@ -16,7 +17,16 @@ pub(crate) mod kallsyms;
 pub(crate) mod log;
 pub(crate) mod notifier;
 pub(crate) mod params;
+pub(crate) mod pid;
+#[cfg(CONFIG_PROC_PID_SLEEP)]
+pub(crate) mod pid_sleep;
 pub(crate) mod poll;
+pub(crate) mod procfs;
+pub(crate) mod rcu;
+pub(crate) mod record;
+pub(crate) mod sched;
+pub(crate) mod sched_probes;
+pub(crate) mod sharded_lock;
 pub(crate) mod sort;
 #[cfg(not(CONFIG_STACK_TRACER))]
 pub(crate) mod sysctl;

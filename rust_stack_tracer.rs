@@ -8,6 +8,8 @@
 mod arch;
 mod filter;
 mod kapi;
+mod sleep_files;
+mod sleep_info;
 mod stack_check;
 mod stats;
 mod symbols;
@@ -21,6 +23,7 @@ use kapi::{
     params,
 };
 use kernel::{prelude::*, sync::Arc};
+use sleep_info::SleepInfo;
 use stack_check::{control::Control, Tracer};
 use stats::Stats;
 use symbols::{Escaped, Symbols};
@@ -35,10 +38,12 @@ module! {
 /// Fields are dropped in order: the ways in go first.
 struct RustStackTracer {
     _files: tracefs_files::Files,
+    _sleep_files: sleep_files::Files,
     _directory: Directory,
     _on_panic: Notifier<Tracer>,
     _on_stack_overflow: Notifier<Tracer>,
     _on_text_going: Notifier<AddressHolders>,
+    _sleep_info: sleep_info::Running,
 }
 
 impl kernel::Module for RustStackTracer {
@@ -47,10 +52,12 @@ impl kernel::Module for RustStackTracer {
         let stats = Arc::new(Stats::default(), GFP_KERNEL)?;
         let tracer = Tracer::new(symbols.clone(), stats.clone())?;
         let control = Control::new(tracer.clone())?;
+        let sleep_info = sleep_info::Running::new(&symbols, &stats)?;
 
         let holders = AddressHolders {
             symbols,
             control: control.clone(),
+            sleep_info: sleep_info.shared().clone(),
         };
         let on_text_going = Notifier::on_text_going(Arc::new(holders, GFP_KERNEL)?)?;
         let on_panic = Notifier::on_panic(tracer.clone())?;
@@ -60,10 +67,12 @@ impl kernel::Module for RustStackTracer {
         let mut directory = Directory::new(c"rust_stack_tracer")?;
         Ok(Self {
             _files: tracefs_files::Files::new(&mut directory, &control, &stats)?,
+            _sleep_files: sleep_files::Files::new(&mut directory, sleep_info.shared())?,
             _directory: directory,
             _on_panic: on_panic,
             _on_stack_overflow: on_stack_overflow,
             _on_text_going: on_text_going,
+            _sleep_info: sleep_info,
         })
     }
 }
@@ -91,13 +100,16 @@ fn apply_parameters(control: &Control) -> Result {
 struct AddressHolders {
     symbols: Arc<Symbols>,
     control: Arc<Control>,
+    sleep_info: Arc<SleepInfo>,
 }
 
 impl TextListener for AddressHolders {
     fn text_going(&self, range: Range<usize>) {
         let mut names = self.symbols.names();
-        self.control.tracer.text_going(&range, &mut names);
+        let in_use = self.sleep_info.text_going(&range, &names);
+        self.control.tracer.text_going(&range, &mut names, in_use);
         names.retire(range);
         self.control.text_gone(&names);
+        self.sleep_info.text_gone(&names);
     }
 }

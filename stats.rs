@@ -66,4 +66,16 @@ counters! {
     warnings_merged,
     /// Maxima above `stack_warn_size` on an offline CPU, which cannot ask for the printing.
     warnings_delayed,
+    /// Sleeps that a table missed, because there were more threads than the limit.
+    sleeps_dropped,
+    /// Threads that were not followed with their process.
+    threads_missed,
+    /// Entries that newer ones pushed out of a table of sleeps or of callers.
+    entries_evicted,
+    /// Entries made for a backtrace that has more frames than an entry has.
+    entries_truncated,
+    /// Sleeps and calls that were counted under a backtrace in which the unwinder lost its way.
+    backtraces_incomplete,
+    /// Calls that `/proc/stacktrace` missed, in an NMI or while RCU was not watching.
+    callers_skipped,
 }

@@ -112,6 +112,17 @@ impl Names<'_> {
         }
     }
 
+    /// The name that the address had when it was stored, if it is known.
+    pub(crate) fn name(&mut self, stored: Stored) -> Option<&[u8]> {
+        let Resolver { kept, buffer } = &mut *self.resolver;
+        match find(kept, stored) {
+            None if self.gone.is_stale(stored.address, stored.epoch) => None,
+            None => Some(buffer.name(stored.address, stored.style))
+                .filter(|name| !name.starts_with(b"0x")),
+            name => name,
+        }
+    }
+
     /// Keeps the names of those of `in_use` that are in `going` or were kept before, and no others.
     pub(crate) fn keep(&mut self, going: &Range<usize>, in_use: &mut [Stored]) -> Result {
         sort(in_use);

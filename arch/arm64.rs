@@ -71,6 +71,11 @@ fn callers_record(call: &Call<'_>) -> usize {
     unsafe { bindings::rst_read_stack_word(call.position.wrapping_sub(RECORD_SIZE)) }
 }
 
+/// Whether `address` can be a return address, rather than where code was interrupted.
+pub(super) fn follows_call(address: usize) -> bool {
+    shapes::kernel_code().follows_call(address)
+}
+
 /// Takes off the signature of pointer authentication, which differs from task to task.
 #[inline]
 pub(super) fn plain_address(word: usize) -> usize {

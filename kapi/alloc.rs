@@ -34,3 +34,21 @@ pub(crate) fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
     // SAFETY: The parts are a vector's, apart from a length that is no greater. `T` needs no drop.
     *vector = unsafe { KVVec::from_raw_parts(items, len.min(old_len), capacity) };
 }
+
+/// A table whose length never changes.
+pub(crate) type Array<T> = KVVec<T>;
+
+/// Makes `len` items, unless there is no memory for them.
+pub(crate) fn array<T>(len: usize, mut item: impl FnMut() -> T) -> Option<Array<T>> {
+    let mut items = KVVec::with_capacity(len, GFP_KERNEL).ok()?;
+    for _ in 0..len {
+        items.push(item(), GFP_KERNEL).ok()?;
+    }
+    Some(items)
+}
+
+/// The bytes of memory that the kernel manages.
+pub(crate) fn memory_size() -> usize {
+    // SAFETY: This only reads a variable.
+    unsafe { super::bindings::rst_memory_size() }
+}

@@ -41,8 +41,7 @@ unsafe impl<T: Send> Sync for CpuLocal<T> {}
 
 impl<T: ValidWhenZero> CpuLocal<T> {
     pub(crate) fn new() -> Result<Self> {
-        // SAFETY: This only reads a variable.
-        let cpus = unsafe { bindings::rst_nr_cpu_ids() } as usize;
+        let cpus = possible_cpus();
         let mut slots = KVVec::with_capacity(cpus, GFP_KERNEL)?;
         for _ in 0..cpus {
             let slot = Slot {
@@ -85,6 +84,18 @@ impl<T> CpuLocal<T> {
         result
     }
 
+    /// From process context, enters again and again until `work` gets the locks that it needs.
+    pub(crate) fn insist<R>(&self, mut work: impl FnMut(&Entered) -> Option<R>) -> R {
+        loop {
+            let attempt = self.enter(|entered, _| work(entered));
+            // SAFETY: It has no requirement that memory safety depends on.
+            unsafe { bindings::rst_cond_resched() };
+            if let Ok(Some(result)) = attempt {
+                return result;
+            }
+        }
+    }
+
     /// Runs `work` with the guard up, even in an NMI or if it was up already, and without the data.
     pub(crate) fn enter_in_crash<R>(&self, work: impl FnOnce() -> R) -> R {
         // SAFETY: Allowed in any context, and undone below.
@@ -120,8 +131,19 @@ impl<T> CpuLocal<T> {
     }
 }
 
-/// Proof that interrupts are off, RCU is watching, this is no NMI and a reentrancy guard is up.
+/// Proof that interrupts are off, RCU is watching, this is no NMI and the hook cannot recurse.
 pub(crate) struct Entered(PhantomData<*mut ()>);
+
+impl Entered {
+    /// For a hook that needs no guard.
+    ///
+    /// # Safety
+    ///
+    /// What the type proves holds for as long as the value lives.
+    pub(super) unsafe fn assume() -> Self {
+        Self(PhantomData)
+    }
+}
 
 /// Whether this is an NMI, or an exception that the kernel treats as one.
 pub(crate) fn in_nmi() -> bool {
@@ -139,6 +161,12 @@ pub(crate) fn in_task() -> bool {
 pub(crate) fn this_cpu() -> u32 {
     // SAFETY: This only reads a per-CPU variable.
     unsafe { bindings::rst_this_cpu() }
+}
+
+/// One more than the highest number that a CPU can have.
+pub(crate) fn possible_cpus() -> usize {
+    // SAFETY: This only reads a variable.
+    unsafe { bindings::rst_nr_cpu_ids() as usize }
 }
 
 /// `CLOCK_MONOTONIC`, in any context.

@@ -6,6 +6,7 @@
 
 #include <linux/sort.h>
 
+#include "helpers/access.c"
 #include "helpers/context.c"
 #include "helpers/deferred.c"
 #include "helpers/file.c"
@@ -13,6 +14,9 @@
 #include "helpers/notifier.c"
 #include "helpers/params.c"
 #include "helpers/print.c"
+#include "helpers/procfs.c"
+#include "helpers/record.c"
+#include "helpers/sched.c"
 #include "helpers/task.c"
 #include "helpers/tracepoint.c"
 

@@ -69,3 +69,9 @@ pub(crate) fn current_stack_used() -> u32 {
     // SAFETY: A running task has a stack, and the saved registers at its top end the scan.
     unsafe { bindings::rst_current_stack_used() }
 }
+
+#[inline]
+pub(super) fn current_raw() -> *mut bindings::task_struct {
+    // SAFETY: This only reads a per-CPU variable.
+    unsafe { bindings::rst_current() }
+}

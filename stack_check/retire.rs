@@ -20,10 +20,15 @@ pub(super) struct RetiredFunction {
 }
 
 impl Tracer {
-    /// To be called before `going` is retired from `names`.
-    pub(crate) fn text_going(&self, going: &Range<usize>, names: &mut Names<'_>) {
+    /// To be called before `going` is retired from `names`. The names of `others` are kept too.
+    pub(crate) fn text_going(
+        &self,
+        going: &Range<usize>,
+        names: &mut Names<'_>,
+        others: KVVec<Stored>,
+    ) {
         let chains = self
-            .addresses_in_use()
+            .addresses_in_use(others)
             .and_then(|mut in_use| names.keep(going, &mut in_use));
         if chains.is_err() {
             self.stats.names_dropped.count();
@@ -48,8 +53,7 @@ impl Tracer {
         while self.with_records(forget).is_err() {}
     }
 
-    fn addresses_in_use(&self) -> Result<KVVec<Stored>> {
-        let mut in_use = KVVec::new();
+    fn addresses_in_use(&self, mut in_use: KVVec<Stored>) -> Result<KVVec<Stored>> {
         let mut note = |chain: &Chain| {
             let mut locations = chain.rows().filter_map(|row| row.location);
             locations.try_for_each(|location| in_use.push(stored(chain, location), GFP_KERNEL))

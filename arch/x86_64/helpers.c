@@ -2,11 +2,14 @@
 
 #include <linux/ftrace.h>
 #include <linux/percpu.h>
+#include <linux/rethook.h>
 #include <asm/cpufeature.h>
+#include <asm/switch_to.h>
 #include <asm/unwind.h>
 
 const size_t RST_IRQ_STACK_SIZE = IRQ_STACK_SIZE;
 const size_t RST_CALL_SIZE = MCOUNT_INSN_SIZE;
+const size_t RST_SWITCH_FRAME_SIZE = sizeof(struct inactive_task_frame);
 
 /* Zero until this CPU has been seen on its interrupt stack, which then never moves. */
 DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
@@ -54,6 +57,31 @@ bool rst_returns_redirected_twice(void)
 #else
 	return false;
 #endif
+}
+
+/* The address that a kretprobe took out of the present frame, or 0. Needs preemption off. */
+unsigned long rst_hooked_return(struct unwind_state *state)
+{
+	unsigned long address = 0;
+
+#ifdef CONFIG_RETHOOK
+#ifdef CONFIG_UNWINDER_ORC
+	unsigned long slot = state->sp - sizeof(long);
+#else
+	unsigned long slot = (unsigned long)(state->bp + 1);
+#endif
+	struct llist_node *node = READ_ONCE(state->task->rethooks.first);
+
+	/* Of several probes on one slot, the oldest comes last and has the real address. */
+	for (size_t left = THREAD_SIZE / sizeof(long); node && left; left--) {
+		struct rethook_node *hook = container_of(node, struct rethook_node, llist);
+
+		if (hook->frame == slot)
+			address = hook->ret_addr;
+		node = READ_ONCE(node->next);
+	}
+#endif
+	return address;
 }
 
 #ifdef CONFIG_UNWINDER_FRAME_POINTER

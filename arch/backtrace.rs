@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Plain backtraces: of the running code, and of a task that is off its CPU.
+//!
+//! The latter runs from the caller of `__schedule()` outwards. It is right only if the task stays
+//! off its CPU meanwhile, but reading is safe regardless.
+
+#[cfg(CONFIG_ARM64)]
+mod arm64;
+#[cfg(CONFIG_UNWINDER_ORC)]
+mod rules;
+#[cfg(CONFIG_X86_64)]
+mod x86_64;
+
+#[cfg(CONFIG_ARM64)]
+pub(crate) use arm64::{text_origin, walk_running, Walker};
+#[cfg(CONFIG_X86_64)]
+pub(crate) use x86_64::{text_origin, walk_running, Walker};
+
+use crate::kapi::{bindings, context::Entered, sched::Task};
+use core::marker::PhantomData;
+
+/// Takes the frames, innermost first.
+pub(crate) trait Sink {
+    /// Returns whether it wants more.
+    fn push(&mut self, address: usize, interrupted: bool) -> bool;
+
+    /// Forgets the frames so far.
+    #[cfg_attr(
+        not(CONFIG_UNWINDER_ORC),
+        expect(dead_code, reason = "only ORC has a second way to try")
+    )]
+    fn clear(&mut self);
+}
+
+/// The backtrace stops short, or is empty, because the way on could not be found.
+pub(crate) struct Lost;
+
+/// The stack of a task that was off its CPU a moment ago.
+///
+/// # Invariants
+///
+/// The `THREAD_SIZE` bytes from `bottom` are mapped for `'a`.
+struct Stack<'a> {
+    #[cfg_attr(
+        CONFIG_UNWINDER_FRAME_POINTER,
+        expect(dead_code, reason = "only the kernel's unwinder reads it")
+    )]
+    bottom: usize,
+    _mapped: PhantomData<&'a Entered>,
+}
+
+impl<'a> Stack<'a> {
+    #[inline]
+    fn of(_: &'a Entered, task: &Task) -> Result<Self, Lost> {
+        // SAFETY: The task is valid.
+        match unsafe { bindings::rst_idle_stack(task.raw()) } {
+            0 => Err(Lost),
+            // INVARIANT: A stack is freed a grace period after its task lets go of it, and
+            // interrupts are off.
+            bottom => Ok(Self {
+                bottom,
+                _mapped: PhantomData,
+            }),
+        }
+    }
+
+    #[cfg(not(CONFIG_UNWINDER_FRAME_POINTER))]
+    fn top(&self) -> usize {
+        self.bottom.wrapping_add(super::THREAD_SIZE)
+    }
+
+    /// `None` unless `address` is that of a word of this stack.
+    #[cfg(not(CONFIG_UNWINDER_FRAME_POINTER))]
+    #[inline]
+    fn word(&self, address: usize) -> Option<usize> {
+        if address.wrapping_sub(self.bottom) & !(super::THREAD_SIZE - super::WORD) != 0 {
+            return None;
+        }
+        Some(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
+            // SAFETY: The word is aligned and, by the invariant, mapped.
+            unsafe { bindings::rst_read_stack_word(address) }
+        } else {
+            // SAFETY: As above. The read is volatile because the word belongs to C.
+            unsafe { (address as *const usize).read_volatile() }
+        })
+    }
+}

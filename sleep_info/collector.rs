@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The code that runs in the scheduler.
+
+use super::{
+    control::Reaper,
+    followed::{Followed, Ids, Line, Member, MAX_FOLLOWED},
+    tables::{SharedTable, SleepTally},
+    threads::{apparent_phase, Thread, Threads},
+    timeline::{Phase, Span},
+    trace::Trace,
+    unwind,
+};
+use crate::{
+    arch::backtrace::{Lost, Walker},
+    kapi::{
+        context::{now_ns, CpuLocal, Entered},
+        deferred::Deferred,
+        rcu::Published,
+        record::own_text,
+        sched::{Task, Waker},
+        sched_probes::{Departure, Observer},
+    },
+    stats::Stats,
+};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+
+/// Exists while anything is watched.
+pub(super) struct Collector {
+    /// While there is one, every thread that sleeps is enrolled.
+    pub(super) global: Published<SharedTable<(), SleepTally>>,
+    pub(super) followed: [Published<Followed>; MAX_FOLLOWED],
+    pub(super) threads: Threads,
+    pub(super) walker: Walker,
+    own_text: Range<usize>,
+    /// For all but the two probes that come with interrupts off.
+    pub(super) context: CpuLocal<()>,
+    reaper: Arc<Deferred<Reaper>>,
+    pub(super) stats: Arc<Stats>,
+}
+
+impl Collector {
+    pub(super) fn new(reaper: Arc<Deferred<Reaper>>, stats: Arc<Stats>) -> Result<Arc<Self>> {
+        let collector = Self {
+            global: Published::none(),
+            followed: [const { Published::none() }; MAX_FOLLOWED],
+            threads: Threads::new()?,
+            walker: Walker::new()?,
+            own_text: own_text(),
+            context: CpuLocal::new()?,
+            reaper,
+            stats,
+        };
+        Ok(Arc::new(collector, GFP_KERNEL)?)
+    }
+
+    fn followed<'a>(&'a self, entered: &'a Entered, table: u8) -> Option<&'a Followed> {
+        self.followed.get(usize::from(table))?.get(entered)
+    }
+
+    /// The lock of `thread` is what keeps its task from running meanwhile.
+    #[inline]
+    pub(super) fn unwind(
+        &self,
+        entered: &Entered,
+        thread: &Thread,
+        trace: &mut Trace,
+    ) -> Result<(), Lost> {
+        unwind::sleeper(entered, &self.walker, &self.own_text, &thread.task, trace)
+    }
+
+    #[inline]
+    fn count_if_stuck<T>(&self, outcome: Option<T>) {
+        if outcome.is_none() {
+            self.stats.skipped_lock_busy.count();
+        }
+    }
+
+    #[inline]
+    fn depart(&self, entered: &Entered, task: &Task, next: Phase, now: u64) -> Option<()> {
+        let known = self.threads.with(entered, task, |thread| {
+            let ended = thread.timeline.depart(next, now);
+            if thread.has_table() {
+                self.count_if_stuck(self.charge(entered, thread, &ended, None));
+            }
+        })?;
+        match (known, next) {
+            (Some(()), Phase::Dead) => self.bury(entered, task),
+            (None, Phase::Asleep { .. }) if self.global.is_some() => {
+                self.meet_sleeper(entered, task, next)
+            }
+            _ => Some(()),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn meet_sleeper(&self, entered: &Entered, task: &Task, asleep: Phase) -> Option<()> {
+        // The idle task has no death at which to remove it.
+        if !task.is_idle_task() {
+            let depart = |thread: &mut Thread| thread.timeline.depart(asleep, now_ns());
+            if self.threads.enrol(entered, task, depart)?.is_err() {
+                self.stats.sleeps_dropped.count();
+            }
+        }
+        Some(())
+    }
+
+    /// A watched thread keeps its table for as long as it is a zombie.
+    #[cold]
+    #[inline(never)]
+    fn bury(&self, entered: &Entered, task: &Task) -> Option<()> {
+        let Some(place) = self.threads.places.find(task.address()) else {
+            return Some(());
+        };
+        // The task still holds a reference to itself, so dropping ours frees nothing.
+        let is_done =
+            |thread: &mut Thread| thread.task.address() == task.address() && thread.own.is_none();
+        self.threads.remove_if(entered, place, is_done).map(drop)
+    }
+
+    #[inline]
+    fn arrive(&self, entered: &Entered, thread: &mut Thread, now: u64) {
+        let ended = thread.timeline.arrive(now);
+        let Phase::Asleep { state, .. } = ended.phase else {
+            if thread.has_table() {
+                self.count_if_stuck(self.charge(entered, thread, &ended, None));
+            }
+            return;
+        };
+
+        if !ended.was_woken() {
+            thread.waker = Waker::default();
+        }
+        let mut trace = Trace::new(state);
+        if self.unwind(entered, thread, &mut trace).is_err() {
+            self.stats.backtraces_incomplete.count();
+        }
+        if let Some(table) = self.global.get(entered) {
+            let count = |tally: &mut SleepTally, start| tally.add(&ended, start, &thread.waker);
+            self.count_if_stuck(table.record(entered, (&trace, &()), now, &self.stats, count));
+        }
+        if thread.has_table() {
+            self.count_if_stuck(self.charge(entered, thread, &ended, Some(&trace)));
+        }
+    }
+
+    /// Counts a span in the thread's own table and in its process's. A sleep has a `trace`.
+    #[inline(never)]
+    fn charge(
+        &self,
+        entered: &Entered,
+        thread: &mut Thread,
+        ended: &Span,
+        trace: Option<&Trace>,
+    ) -> Option<()> {
+        if let Some(own) = &mut thread.own {
+            own.account.add(ended);
+            if let Some(trace) = trace {
+                own.record(trace, ended, &thread.waker, &self.stats);
+            }
+        }
+
+        let is_dead = thread.is_dead();
+        let Some(member) = &mut thread.member else {
+            return Some(());
+        };
+        let Some(followed) = self.followed(entered, member.table) else {
+            return Some(());
+        };
+        let account = member.account(followed, ended);
+        account.add(ended);
+        let account = *account;
+        if let Some(trace) = trace {
+            let key = (trace, &thread.task.comm());
+            let count = |tally: &mut SleepTally, _| tally.add(ended, account.joined, &thread.waker);
+            (followed.table).record(entered, key, ended.to, &self.stats, count)?;
+        } else if is_dead {
+            let line = Line::new(entered, &thread.task, member.ids, account);
+            thread.member = None;
+            (followed.exited.lock(entered)?).add(line, followed.main_thread);
+        }
+        Some(())
+    }
+
+    /// Makes `task` a member of the followed process at `table`, if it can be.
+    pub(super) fn join(&self, entered: &Entered, task: &Task, table: u8) -> Option<Joining> {
+        let Some(followed) = self.followed(entered, table) else {
+            return Some(Joining::Needless);
+        };
+        let joining = self
+            .threads
+            .enrol(entered, task, |thread| match &thread.member {
+                Some(member) if member.table != table => Joining::Missed,
+                None if !thread.is_dead() => {
+                    let ids = Ids::NONE.updated(entered, task);
+                    thread.member = Some(Member::new(table, followed, ids, &thread.present()));
+                    Joining::Joined
+                }
+                _ => Joining::Needless,
+            })?;
+        Some(joining.unwrap_or(Joining::Missed))
+    }
+
+    pub(super) fn count_missed(&self, followed: &Followed) {
+        followed.missed.count();
+        self.stats.threads_missed.count();
+    }
+
+    fn inherit(&self, entered: &Entered, parent: &Task, child: &Task) -> Option<()> {
+        let table_of = |thread: &mut Thread| thread.member.as_ref().map(|member| member.table);
+        if let Some(table) = self.threads.with(entered, parent, table_of)?.flatten() {
+            let joining = self.join(entered, child, table)?;
+            if let (Joining::Missed, Some(followed)) = (joining, self.followed(entered, table)) {
+                self.count_missed(followed);
+            }
+        }
+        Some(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Joining {
+    Joined,
+    /// There is no room for the thread, or it is followed with another process.
+    Missed,
+    /// It is a member already, or dead.
+    Needless,
+}
+
+impl Observer for Collector {
+    #[inline]
+    fn may_concern<const N: usize>(&self, tasks: [&Task; N]) -> bool {
+        let places = &self.threads.places;
+        self.global.is_some() || tasks.iter().any(|task| places.may_have(task.address()))
+    }
+
+    #[inline]
+    fn switching(&self, entered: &Entered, previous: &Task, why: Departure, next: &Task) {
+        let now = now_ns();
+        let phase = match why {
+            Departure::Runnable => Phase::Runnable,
+            Departure::Sleep(state) => Phase::Asleep {
+                state: state as u8,
+                exact: true,
+            },
+            Departure::Death => Phase::Dead,
+        };
+        self.count_if_stuck(self.depart(entered, previous, phase, now));
+        let arrive = |thread: &mut Thread| self.arrive(entered, thread, now);
+        self.count_if_stuck(self.threads.with(entered, next, arrive));
+    }
+
+    #[inline]
+    fn waking(&self, entered: &Entered, task: &Task) {
+        self.count_if_stuck(self.threads.with(entered, task, |thread| {
+            thread.timeline.wake(now_ns(), || apparent_phase(task));
+            thread.waker.set_to_current(entered);
+        }));
+    }
+
+    fn created(&self, parent: &Task, child: &Task) {
+        if self.threads.places.may_have(parent.address()) {
+            let outcome = (self.context).enter(|entered, ()| self.inherit(entered, parent, child));
+            self.count_if_stuck(outcome.ok().flatten());
+        }
+    }
+
+    fn gone(&self, task: &Task) {
+        // Should this fail, the table goes with the next one.
+        if self.threads.places.find(task.address()).is_some() {
+            let _ = self.context.enter(|entered, ()| self.reaper.raise(entered));
+        }
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The text of the files in `/proc`, and of `sleep_tasks`.
+
+use super::{
+    collector::Collector,
+    lru::{Entry, Label, Snapshot, Tally},
+    sighting::Sighting,
+    tables::{new_snapshot, SleepTally, OWN_ENTRIES},
+    tally::Calls,
+    threads::Thread,
+    trace::{Frame, Trace},
+};
+use crate::{
+    kapi::{
+        access::may_see_addresses, context::yield_or_die, kallsyms::Style, sort::sort, text::Text,
+    },
+    symbols::{Escaped, Names, Stored},
+};
+use core::cmp::Reverse;
+use kernel::prelude::*;
+
+pub(super) fn stored(frame: Frame, epoch: usize) -> Stored {
+    Stored {
+        address: frame.address,
+        epoch,
+        style: if frame.interrupted {
+            Style::Instruction
+        } else {
+            Style::Return
+        },
+    }
+}
+
+/// A tally as the files in `/proc` show it.
+pub(super) trait Summary: Tally {
+    /// The count, and the total and the longest time in nanoseconds.
+    fn summary(&self) -> (u64, u64, u64);
+}
+
+impl Summary for SleepTally {
+    fn summary(&self) -> (u64, u64, u64) {
+        (self.count(), self.total, self.max)
+    }
+}
+
+impl Summary for Calls {
+    fn summary(&self) -> (u64, u64, u64) {
+        (self.0, 0, 0)
+    }
+}
+
+/// No text goes while this exists, so it is made before the tables are copied.
+pub(super) struct Printer<'a> {
+    pub(super) out: &'a mut Text,
+    names: Names<'a>,
+    shows_addresses: bool,
+}
+
+impl<'a> Printer<'a> {
+    pub(super) fn new(out: &'a mut Text, names: Names<'a>) -> Self {
+        Self {
+            out,
+            names,
+            shows_addresses: may_see_addresses(),
+        }
+    }
+
+    pub(super) fn frames(&mut self, trace: &Trace, retired_in: Option<u32>) -> Result {
+        let epoch = retired_in.map_or(self.names.epoch(), |epoch| epoch as usize);
+        for (index, frame) in trace.frames().enumerate() {
+            let address = if self.shows_addresses {
+                frame.address
+            } else {
+                0
+            };
+            let name = self.names.name(stored(frame, epoch));
+            let name = Escaped(name.unwrap_or(b"?+0x0/0x0"));
+            writeln!(self.out, "\t{index} {address:#018x} {name}")?;
+        }
+        yield_or_die()
+    }
+
+    /// Writes each entry, as a `heading` and its frames. The largest total, then count, is first.
+    pub(super) fn entries<L: Label, T: Summary>(
+        &mut self,
+        table: &Snapshot<L, T>,
+        heading: impl Fn(&mut Text, &Entry<L>, &T) -> Result,
+    ) -> Result {
+        let mut order = KVVec::new();
+        for place in table.places() {
+            let (count, total, _) = table.get(place).ok_or(EINVAL)?.1.summary();
+            order.push((Reverse((total, count)), place), GFP_KERNEL)?;
+        }
+        sort(&mut order);
+        for (entry, tally) in order.iter().filter_map(|&(_, place)| table.get(place)) {
+            heading(self.out, entry, tally)?;
+            self.frames(&entry.trace, entry.retired_in)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn table<T: Summary>(&mut self, table: &Snapshot<(), T>) -> Result {
+        self.entries(table, |out, _, tally| {
+            let (count, total, max) = tally.summary();
+            writeln!(out, "\n{count} {} {}", total / 1000, max / 1000)
+        })
+    }
+
+    /// Calls `show` with each watched thread that the caller may trace, by id.
+    pub(super) fn each_watched(
+        &mut self,
+        collector: &Collector,
+        show: impl Fn(&mut Self, &Sighting, &Snapshot<(), SleepTally>) -> Result,
+    ) -> Result {
+        let mut copy = new_snapshot(OWN_ENTRIES)?;
+        for &(_, place) in &*collector.watched_places()? {
+            let account_of = |_: &_, thread: &mut Thread, _: &_| {
+                let own = thread.own.as_ref()?;
+                own.copy_to(&mut copy);
+                Some(own.account)
+            };
+            if let Some(sighting) = collector.sight(place, account_of) {
+                if sighting.may_be_traced {
+                    show(self, &sighting, &copy)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn tasks(&mut self, collector: &Collector) -> Result {
+        self.each_watched(collector, |this, Sighting { line, .. }, table| {
+            let (tid, comm) = (line.ids.thread.number(), Escaped(&line.comm));
+            writeln!(this.out, "thread {tid} {comm}")?;
+            this.table(table)?;
+            writeln!(this.out)
+        })
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Threads as a reader finds them.
+
+use super::{
+    collector::Collector,
+    followed::{Ids, Line},
+    threads::Thread,
+    timeline::{Account, Phase, Span},
+    trace::Trace,
+};
+use crate::kapi::{access::require_ptrace, context::Entered, sched::Status, sort::sort};
+use kernel::prelude::*;
+
+/// A sleep in progress.
+#[derive(Clone, Copy)]
+pub(super) struct Ongoing {
+    pub(super) trace: Trace,
+    pub(super) age: u64,
+    pub(super) exact: bool,
+    pub(super) woken: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sighting {
+    pub(super) line: Line,
+    pub(super) sleep: Option<Ongoing>,
+    /// Whether the reader passes the ptrace check for it.
+    pub(super) may_be_traced: bool,
+}
+
+/// These are for process context.
+impl Collector {
+    /// Runs `work` under the lock of the thread at `place`, if there is one.
+    pub(super) fn visit<R>(
+        &self,
+        place: usize,
+        mut work: impl FnMut(&Entered, &mut Thread) -> Option<R>,
+    ) -> Option<R> {
+        self.context.insist(|entered| {
+            let mut slot = self.threads.lock(entered, place)?;
+            Some(slot.as_mut().and_then(|thread| work(entered, thread)))
+        })
+    }
+
+    /// Looks at the thread at `place`, if `account_of` has an account up to its present span.
+    pub(super) fn sight(
+        &self,
+        place: usize,
+        mut account_of: impl FnMut(&Entered, &mut Thread, &Span) -> Option<Account>,
+    ) -> Option<Sighting> {
+        let (task, line, sleep) = self.visit(place, |entered, thread| {
+            let present = thread.present();
+            let account = account_of(entered, thread, &present)?.including(&present);
+            let ids = thread
+                .member
+                .as_ref()
+                .map_or(Ids::NONE, |member| member.ids);
+            let line = Line::new(entered, &thread.task, ids, account);
+            let sleep = self.ongoing(entered, thread, &present);
+            Some((thread.task.hold(), line, sleep))
+        })?;
+        Some(Sighting {
+            line,
+            sleep,
+            may_be_traced: require_ptrace(&task).is_ok(),
+        })
+    }
+
+    fn ongoing(&self, entered: &Entered, thread: &Thread, present: &Span) -> Option<Ongoing> {
+        let Phase::Asleep { state, exact } = present.phase else {
+            return None;
+        };
+        let mut trace = Trace::new(state);
+        // It has no frames to show if it is only just leaving its CPU.
+        let _ = self.unwind(entered, thread, &mut trace);
+        Some(Ongoing {
+            trace,
+            age: present.length_since(0),
+            exact,
+            woken: matches!(thread.task.status(), Status::Runnable),
+        })
+    }
+
+    /// The ids and places of the threads that have a table of their own, in order.
+    pub(super) fn watched_places(&self) -> Result<KVVec<(i32, usize)>> {
+        let mut watched = KVVec::new();
+        for place in self.threads.places.taken() {
+            let ids = self.visit(place, |entered, thread| {
+                let is_watched = thread.own.is_some() && !thread.task.is_reaped();
+                is_watched.then(|| Ids::NONE.updated(entered, &thread.task))
+            });
+            if let Some(ids) = ids {
+                watched.push((ids.thread.number(), place), GFP_KERNEL)?;
+            }
+        }
+        sort(&mut watched);
+        Ok(watched)
+    }
+}

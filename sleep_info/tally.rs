@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an entry counts.
+
+use super::{lru::Tally, timeline::Span};
+use core::fmt;
+
+const BUCKETS: usize = 28;
+
+/// Durations by the number of bits in their microseconds.
+///
+/// Counts have 48 bits: 32 would overflow within hours, and 64 would cost each thread 4 KiB more.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Histogram {
+    low: [u32; BUCKETS],
+    high: [u16; BUCKETS],
+}
+
+impl Histogram {
+    #[inline]
+    fn count(&mut self, nanoseconds: u64) {
+        let bits = u64::BITS - (nanoseconds / 1000).leading_zeros();
+        self.add((bits as usize).min(BUCKETS - 1), 1);
+    }
+
+    #[inline]
+    fn add(&mut self, bucket: usize, count: u64) {
+        if let (Some(low), Some(high)) = (self.low.get_mut(bucket), self.high.get_mut(bucket)) {
+            let sum = u64::from(*low).wrapping_add(count);
+            *low = sum as u32;
+            *high = high.wrapping_add((sum >> 32) as u16);
+        }
+    }
+
+    fn counts(&self) -> impl Iterator<Item = u64> + '_ {
+        let halves = self.low.iter().zip(&self.high);
+        halves.map(|(&low, &high)| u64::from(high) << 32 | u64::from(low))
+    }
+}
+
+/// ` FROM=COUNT` for each bucket that is not empty.
+impl fmt::Display for Histogram {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut used = self.counts().enumerate().filter(|&(_, count)| count != 0);
+        used.try_for_each(|(bucket, count)| write!(out, " {}={count}", 1u64 << bucket >> 1))
+    }
+}
+
+/// The sleeps at one backtrace, in nanoseconds. A `W` describes whoever ends a sleep.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sleeps<W> {
+    pub(crate) total: u64,
+    pub(crate) max: u64,
+    /// The part of `total` before the wake-ups.
+    pub(crate) blocked: u64,
+    /// How many began before the table did.
+    pub(crate) partial: u64,
+    pub(crate) histogram: Histogram,
+    pub(crate) waker: W,
+}
+
+impl<W: Copy> Sleeps<W> {
+    /// Counts the part of `sleep` that is not before `start`.
+    #[inline]
+    pub(crate) fn add(&mut self, sleep: &Span, start: u64, waker: &W) {
+        let length = sleep.length_since(start);
+        self.total = self.total.saturating_add(length);
+        self.max = self.max.max(length);
+        self.blocked = self.blocked.saturating_add(sleep.blocked_since(start));
+        self.partial = self.partial.wrapping_add(sleep.began_before(start).into());
+        self.histogram.count(length);
+        self.waker = *waker;
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.histogram.counts().sum()
+    }
+
+    /// The part of `total` after the wake-ups.
+    pub(crate) fn runqueue(&self) -> u64 {
+        self.total.saturating_sub(self.blocked)
+    }
+}
+
+impl<W: Copy + Default> Tally for Sleeps<W> {
+    fn absorb(&mut self, other: &Self, is_later: bool) {
+        self.total = self.total.saturating_add(other.total);
+        self.max = self.max.max(other.max);
+        self.blocked = self.blocked.saturating_add(other.blocked);
+        self.partial = self.partial.wrapping_add(other.partial);
+        for (bucket, count) in other.histogram.counts().enumerate() {
+            self.histogram.add(bucket, count);
+        }
+        if is_later {
+            self.waker = other.waker;
+        }
+    }
+}
+
+/// The calls from one backtrace.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Calls(pub(crate) u64);
+
+impl Tally for Calls {
+    fn absorb(&mut self, other: &Self, _: bool) {
+        self.0 = self.0.wrapping_add(other.0);
+    }
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What we remember of each thread, since `task_struct` has no room for it.
+//!
+//! Each thread has its own lock. Only adding and removing one takes a lock that all share.
+
+use super::{
+    followed::Member,
+    places::Places,
+    tables::OwnTable,
+    timeline::{Phase, Span, Timeline},
+};
+use crate::kapi::{
+    alloc::{array, memory_size, Array},
+    context::{now_ns, Entered},
+    hook_lock::{Guard, HookLock},
+    sched::{HeldTask, Status, Task, Waker},
+};
+use core::sync::atomic::{fence, Ordering};
+use kernel::prelude::*;
+
+/// The probes cannot allocate, so there is room for one thread for this many bytes of memory.
+const MEMORY_PER_THREAD: usize = 256 << 10;
+const MIN_LIMIT: usize = 1 << 11;
+const MAX_LIMIT: usize = 1 << 18;
+
+pub(super) struct Thread {
+    /// Holding it also keeps another task from getting its address.
+    pub(super) task: HeldTask,
+    pub(super) timeline: Timeline,
+    /// Whoever made the timeline's last wake-up.
+    pub(super) waker: Waker,
+    /// A probe cannot free this, so it never removes a thread that has one.
+    pub(super) own: Option<KBox<OwnTable>>,
+    pub(super) member: Option<Member>,
+}
+
+impl Thread {
+    /// The phase that it is in, up to this moment.
+    pub(super) fn present(&self) -> Span {
+        self.timeline
+            .so_far(now_ns(), || apparent_phase(&self.task))
+    }
+
+    pub(super) fn is_dead(&self) -> bool {
+        self.timeline.phase() == Phase::Dead
+    }
+
+    /// Whether it is of interest even when `/proc/sleep` is off.
+    pub(super) fn has_table(&self) -> bool {
+        self.own.is_some() || self.member.is_some()
+    }
+}
+
+/// What a thread is doing that has not been seen to switch.
+pub(super) fn apparent_phase(task: &Task) -> Phase {
+    match task.status() {
+        Status::Running => Phase::Running,
+        Status::Runnable => Phase::Runnable,
+        Status::Asleep(state) => Phase::Asleep {
+            state: state as u8,
+            exact: false,
+        },
+    }
+}
+
+/// A locked place, which may have been vacated since it was found.
+pub(super) type Slot<'a> = Guard<'a, Option<Thread>>;
+
+/// There is no room for another thread.
+pub(super) struct Full;
+
+/// Methods that return an `Option` fail as [`HookLock::lock`] does.
+pub(super) struct Threads {
+    pub(super) places: Places,
+    slots: Array<HookLock<Option<Thread>>>,
+    /// Held to change `places`. Locked before a slot.
+    membership: HookLock<()>,
+}
+
+impl Threads {
+    pub(super) fn new() -> Result<Self> {
+        let limit = (memory_size() / MEMORY_PER_THREAD).clamp(MIN_LIMIT, MAX_LIMIT);
+        let places = Places::new(limit.next_power_of_two()).ok_or(ENOMEM)?;
+        Ok(Self {
+            slots: array(places.end(), || HookLock::new(None)).ok_or(ENOMEM)?,
+            places,
+            membership: HookLock::new(()),
+        })
+    }
+
+    #[inline]
+    pub(super) fn lock<'a>(&'a self, entered: &'a Entered, place: usize) -> Option<Slot<'a>> {
+        self.slots.get(place)?.lock(entered)
+    }
+
+    /// Runs `work` if `task` is known.
+    #[inline]
+    pub(super) fn with<R>(
+        &self,
+        entered: &Entered,
+        task: &Task,
+        work: impl FnOnce(&mut Thread) -> R,
+    ) -> Option<Option<R>> {
+        let Some(place) = self.places.find(task.address()) else {
+            return Some(None);
+        };
+        let mut slot = self.lock(entered, place)?;
+        let thread = slot.as_mut();
+        Some(
+            thread
+                .filter(|thread| thread.task.address() == task.address())
+                .map(work),
+        )
+    }
+
+    /// Runs `work`, first adding `task` if need be. A dead one stays only if it gets a table.
+    pub(super) fn enrol<R>(
+        &self,
+        entered: &Entered,
+        task: &Task,
+        work: impl FnOnce(&mut Thread) -> R,
+    ) -> Option<Result<R, Full>> {
+        let key = task.address();
+        if self.places.is_full() && self.places.find(key).is_none() {
+            return Some(Err(Full));
+        }
+        let _membership = self.membership.lock(entered)?;
+        let Some(place) = self.places.find(key).or_else(|| self.places.insert(key)) else {
+            return Some(Err(Full));
+        };
+        let mut slot = self.lock(entered, place)?;
+        // Pairs with the barrier in `__schedule()`: its probe finds the place, or we see the death.
+        fence(Ordering::SeqCst);
+        let thread = slot.get_or_insert_with(|| Thread {
+            task: task.hold(),
+            timeline: Timeline::new(
+                if task.is_dead() {
+                    Phase::Dead
+                } else {
+                    Phase::Unseen
+                },
+                now_ns(),
+            ),
+            waker: Waker::default(),
+            own: None,
+            member: None,
+        });
+        let result = work(thread);
+        if thread.is_dead() && thread.own.is_none() {
+            // The caller's reference to the task outlives this one.
+            *slot = None;
+            self.places.remove(key);
+        }
+        Some(Ok(result))
+    }
+
+    /// Takes out the thread at `place` if `is_unwanted` says so. The caller drops it, unlocked.
+    pub(super) fn remove_if(
+        &self,
+        entered: &Entered,
+        place: usize,
+        is_unwanted: impl FnOnce(&mut Thread) -> bool,
+    ) -> Option<Option<Thread>> {
+        let _membership = self.membership.lock(entered)?;
+        let mut slot = self.lock(entered, place)?;
+        if !slot.as_mut().is_some_and(is_unwanted) {
+            return Some(None);
+        }
+        let thread = slot.take()?;
+        self.places.remove(thread.task.address());
+        Some(Some(thread))
+    }
+}
