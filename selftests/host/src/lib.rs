@@ -11,12 +11,40 @@ mod arch {
         pub(crate) mod code;
         pub(crate) mod instruction;
     }
+    pub(crate) mod backtrace {
+        pub(crate) mod rules;
+
+        pub(crate) fn text_origin() -> usize {
+            !0 << 32
+        }
+    }
     pub(crate) mod layout;
 }
 
 #[path = "../../../filter"]
 mod filter {
     pub(crate) mod syntax;
+}
+
+/// Stands in for the kernel's allocator.
+mod kapi {
+    pub(crate) mod alloc {
+        pub(crate) type Array<T> = Vec<T>;
+
+        pub(crate) fn array<T>(len: usize, item: impl FnMut() -> T) -> Option<Array<T>> {
+            Some(std::iter::repeat_with(item).take(len).collect())
+        }
+    }
+}
+
+#[path = "../../../sleep_info"]
+mod sleep_info {
+    pub(crate) mod command;
+    pub(crate) mod lru;
+    pub(crate) mod places;
+    pub(crate) mod tally;
+    pub(crate) mod timeline;
+    pub(crate) mod trace;
 }
 
 #[path = "../../../stack_check"]

@@ -5,9 +5,15 @@ mod filter_syntax;
 mod function_table;
 mod gone;
 mod histogram;
+mod lru;
+mod places;
 mod runners_up;
 mod search;
 mod seen;
+mod sleep_command;
+mod timeline;
+mod trace;
+mod unwind_rules;
 
 use crate::stack_check::chain::{Chain, Location};
 use proptest::test_runner::{Config, RngSeed};

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use super::seeded;
+use crate::sleep_info::{
+    lru::{Index, Shard, Snapshot},
+    tally::Calls,
+    trace::{Frame, Trace},
+};
+use proptest::prelude::*;
+use std::collections::HashMap;
+
+const TEXT: usize = 0xffff_ffff_8100_0000;
+
+fn trace_of(addresses: &[usize]) -> Trace {
+    let mut trace = Trace::new(b'S');
+    for &address in addresses {
+        let interrupted = false;
+        assert!(trace.push(Frame {
+            address,
+            interrupted
+        }));
+    }
+    trace
+}
+
+fn site(number: usize) -> Trace {
+    trace_of(&[TEXT + number])
+}
+
+struct Table {
+    index: Index<(), Calls>,
+    shards: Vec<Option<Box<Shard<Calls>>>>,
+    capacity: usize,
+}
+
+impl Table {
+    fn new(capacity: usize, shards: usize) -> Self {
+        Self {
+            index: Index::new(capacity, 0).unwrap(),
+            shards: (0..shards)
+                .map(|_| Shard::new(capacity).map(Box::new))
+                .collect(),
+            capacity,
+        }
+    }
+
+    fn count(&mut self, trace: &Trace, shard: usize, now: u64) {
+        let known = self.index.find(trace, &());
+        let place = known.or_else(|| self.index.insert(trace, &(), &mut self.shards));
+        let shard = self.shards[shard].as_mut().unwrap();
+        shard.touch(place.unwrap(), now).unwrap().0 += 1;
+    }
+
+    fn begin(&self) -> Snapshot<(), Calls> {
+        let mut copy = Snapshot::new(self.capacity).unwrap();
+        copy.begin(&self.index);
+        copy
+    }
+
+    fn snapshot(&self) -> Snapshot<(), Calls> {
+        let mut copy = self.begin();
+        for shard in self.shards.iter().flatten() {
+            copy.add(&self.index, shard);
+        }
+        copy
+    }
+}
+
+/// The number of each entry's first frame and its count, in order.
+fn rows(copy: &Snapshot<(), Calls>) -> Vec<(usize, u64)> {
+    let entries = copy.places().map(|place| copy.get(place).unwrap());
+    let first = |trace: &Trace| trace.frames().next().unwrap().address - TEXT;
+    let mut rows: Vec<_> = entries
+        .map(|(entry, calls)| (first(&entry.trace), calls.0))
+        .collect();
+    rows.sort();
+    rows
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Use { site: usize, shard: usize },
+    Retire(usize),
+    Reset,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        200 => (0..48_usize, 0..3_usize).prop_map(|(site, shard)| Step::Use { site, shard }),
+        4 => (0..48_usize).prop_map(Step::Retire),
+        1 => Just(Step::Reset),
+    ]
+}
+
+proptest! {
+    #![proptest_config(seeded(40))]
+
+    #[test]
+    fn it_is_a_list_in_order_of_use(
+        capacity in prop::sample::select(vec![1, 2, 7, 32]),
+        steps in prop::collection::vec(step(), 0..500),
+    ) {
+        let mut table = Table::new(capacity, 3);
+        // The site, its count and whether it is retired, least recently used first.
+        let mut model: Vec<(usize, u64, bool)> = Vec::new();
+        let mut evicted = (0, 0);
+        for (now, step) in (1..).zip(steps) {
+            match step {
+                Step::Use { site: number, shard } => {
+                    table.count(&site(number), shard, now);
+                    let known = model.iter().position(|row| row.0 == number && !row.2);
+                    let count = known.map_or(0, |at| model.remove(at).1);
+                    if model.len() == capacity {
+                        evicted = (evicted.0 + 1, evicted.1 + model.remove(0).1);
+                    }
+                    model.push((number, count + 1, false));
+                }
+                Step::Retire(number) => {
+                    model.iter_mut().for_each(|row| row.2 |= row.0 == number);
+                    let any = table.index.retire(&(TEXT + number..TEXT + number + 1), 0);
+                    prop_assert_eq!(any, model.iter().any(|row| row.2));
+                }
+                Step::Reset => {
+                    table.index.restart(now);
+                    (model, evicted) = (Vec::new(), (0, 0));
+                }
+            }
+            let copy = table.snapshot();
+            let mut wanted: Vec<_> = model.iter().map(|row| (row.0, row.1)).collect();
+            wanted.sort();
+            prop_assert_eq!(rows(&copy), wanted);
+            prop_assert_eq!((copy.evicted.entries, copy.evicted.tally.0), evicted);
+        }
+    }
+}
+
+#[test]
+fn the_33rd_evicts_the_least_recently_used_though_the_clock_stands() {
+    let mut table = Table::new(32, 1);
+    for number in (0..32).chain([0, 32]) {
+        table.count(&site(number), 0, 5);
+    }
+    let wanted = [(0, 2)].into_iter().chain((2..33).map(|site| (site, 1)));
+    assert_eq!(rows(&table.snapshot()), wanted.collect::<Vec<_>>());
+}
+
+#[test]
+fn chains_with_the_same_hash_stay_apart() {
+    let chain = |number: usize| trace_of(&[TEXT + number, TEXT + number * number % 0xff_fffb]);
+    let mut hashes = HashMap::new();
+    let (first, second) = (0..1 << 22)
+        .find_map(|number| Some((hashes.insert(chain(number).hash(), number)?, number)))
+        .unwrap();
+
+    let mut table = Table::new(32, 1);
+    for number in [first, second, second] {
+        table.count(&chain(number), 0, 1);
+    }
+    assert_eq!(rows(&table.snapshot()), [(first, 1), (second, 2)]);
+}
+
+#[test]
+fn states_and_labels_tell_entries_apart() {
+    let mut index = Index::<[u8; 16], Calls>::new(4, 0).unwrap();
+    let shards = &mut [Shard::new(4).map(Box::new)];
+    let place = index.insert(&Trace::new(b'S'), &[1; 16], shards);
+    assert_eq!(index.find(&Trace::new(b'S'), &[1; 16]), place);
+    assert_eq!(index.find(&Trace::new(b'D'), &[1; 16]), None);
+    assert!((2..=255).all(|byte| index.find(&Trace::new(b'S'), &[byte; 16]).is_none()));
+}
+
+#[test]
+fn an_entry_evicted_during_a_snapshot_is_counted_once() {
+    let mut table = Table::new(2, 2);
+    for (now, (number, shard)) in (1..).zip([(0, 0), (0, 1), (1, 0), (1, 1), (1, 1)]) {
+        table.count(&site(number), shard, now);
+    }
+    let mut copy = table.begin();
+    copy.add(&table.index, table.shards[0].as_ref().unwrap());
+    table.count(&site(2), 1, 9);
+    copy.add(&table.index, table.shards[1].as_ref().unwrap());
+    assert_eq!((rows(&copy), copy.evicted.tally.0), (vec![(1, 3)], 2));
+}

@@ -1,0 +1,78 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0
+# Who may use the files for sleeps and call sites.
+# shellcheck source=selftests/sleep.sh
+. "$(dirname "$0")/sleep.sh"
+
+FILES='/proc/sleep /proc/stacktrace sleep_tasks sleep_detail stacktrace_filter'
+has_config !PROC_PID_SLEEP || FILES="$FILES /proc/self/sleep /proc/$$/task/$$/sleep"
+
+modes() {
+	local file
+	for file in $FILES; do expect_equal "$file $(stat -c '%a %u' "$file")" "$file 600 0"; done
+}
+
+refused_without() {
+	local file
+	for file in $FILES; do
+		expect_error 'Permission denied' without "$1" cat "$file"
+		expect_error 'Permission denied' without "$1" sh -c "echo 1 >$file"
+	done
+	has_no_probes
+}
+
+opener_decides() {
+	put 0 /proc/sleep
+	fixture nap 1
+	without admin cat </proc/sleep >/tmp/text
+	expect_equal "$(paths /tmp/text)" 1:1
+}
+
+ptrace_check() {
+	spawn without root sleep 999
+	eventually grep -q nanosleep "/proc/$!/stack"
+	expect_error 'not permitted' without ptrace cat "/proc/$!/stack"
+	expect_error 'not permitted' without ptrace sh -c "echo $! >sleep_tasks"
+	expect_error 'not permitted' without ptrace sh -c "echo follow $! >sleep_detail"
+	has_config !PROC_PID_SLEEP || expect_error 'not permitted' without ptrace cat "/proc/$!/sleep"
+	has_no_probes
+
+	put $! sleep_tasks
+	put 0 /proc/sleep
+	without ptrace cat sleep_tasks sleep_detail >/tmp/detail
+	expect_no_match '^thread |kind=thread' /tmp/detail
+	table kind=global /tmp/detail >/tmp/table
+	expect_match "^sleeping tid=$! .* comm=sleep \$" /tmp/table
+	table kind=global >/tmp/table
+	expect_match "^sleeping tid=$! .* hrtimer_nanosleep " /tmp/table
+	without ptrace sh -c 'echo $$ >sleep_tasks'
+}
+
+# address [COMMAND...]: where doze() is said to be, in each file.
+address() { "$@" cat /proc/sleep sleep_tasks sleep_detail | awk '$3 ~ /^doze\+/ { print $2 }' | uniq -c | xargs; }
+
+kptr_restrict() {
+	local start offset zeroes='4 0x0000000000000000'
+	put 0 /proc/sleep
+	watch_self
+	fixture doze 1000
+	start=$(awk '$3 == "doze" { print substr($1, 9) }' /proc/kallsyms)
+	offset=$(sed -n 's/.* doze+\(0x[0-9a-f]*\).*/\1/p' /proc/sleep)
+	address >/tmp/address
+	expect_match "^4 0xffff....$(printf %08x $((0x$start + offset)))\$" /tmp/address
+	put 1 /proc/sys/kernel/kptr_restrict
+	expect_equal "$(address)" "$(cat /tmp/address)"
+	expect_equal "$(address without syslog)" "$zeroes"
+	put 2 /proc/sys/kernel/kptr_restrict
+	expect_equal "$(address)" "$zeroes"
+}
+
+KPTR_RESTRICT=$(cat /proc/sys/kernel/kptr_restrict)
+check "the files are root's alone" modes
+check "a user can neither read, start nor reset them" afresh refused_without root
+check "nor can root without CAP_SYS_ADMIN" afresh refused_without admin
+check "it is the opener who needs it" afresh opener_decides
+check "a task's backtraces take the ptrace check" afresh ptrace_check
+check "addresses obey kptr_restrict" afresh kptr_restrict
+put "$KPTR_RESTRICT" /proc/sys/kernel/kptr_restrict
+finish_sleeps
