@@ -71,6 +71,13 @@ impl Recording {
         self.chains.iter().filter(move |chain| chain.stack == stack)
     }
 
+    /// The deepest chain on each kind of stack.
+    pub fn deepest_chains(&self) -> impl Iterator<Item = &Chain> {
+        Stack::ALL
+            .iter()
+            .filter_map(|&stack| self.chains_on(stack).next())
+    }
+
     /// The size of the stack that `chain` was on.
     pub fn stack_size(&self, chain: &Chain) -> u64 {
         self.runs[chain.run].stack_size
@@ -79,9 +86,7 @@ impl Recording {
     /// The deepest chain of each kind of stack, and others until there are `count`, deepest first.
     /// Variations of a deeper chain are the first to be left out.
     pub fn chosen_chains(&self, count: usize) -> Vec<&Chain> {
-        let mut chosen: Vec<&Chain> = (Stack::ALL.iter())
-            .filter_map(|&stack| self.chains_on(stack).next())
-            .collect();
+        let mut chosen: Vec<&Chain> = self.deepest_chains().collect();
         for takes_variations in [self.chains.len() <= count, true] {
             for chain in &self.chains {
                 let excludes = |other: &&Chain| {

@@ -279,6 +279,10 @@ impl Sources {
                 size,
             })
         });
-        sized.take(LOCALS).collect()
+        // A function that is inlined twice has its variables twice.
+        let mut variables: Vec<Variable> = sized.collect();
+        variables.dedup();
+        variables.truncate(LOCALS);
+        variables
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use crate::frame::Frame;
 use crate::names::Pattern;
-use crate::recording::{Chain, Recording, Stack, State};
+use crate::recording::{Chain, Recording, State};
 use crate::terminal;
 
 /// How a result is printed.
@@ -70,9 +70,7 @@ impl Limit {
             !recording.chains.is_empty(),
             "no call was recorded, so --limit cannot be checked"
         );
-        let deepest = Stack::ALL
-            .iter()
-            .filter_map(|&stack| recording.chains_on(stack).next());
+        let deepest = recording.deepest_chains();
         let over: Vec<&Chain> = deepest.filter(|chain| chain.depth > limit).collect();
         for chain in &over {
             let (name, depth) = (chain.stack.name(), chain.depth);

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use inferno::flamegraph::color::{BasicPalette, Palette};
+use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
 use crate::recording::{Chain, Location, Sleeps};
@@ -14,12 +14,30 @@ use crate::terminal::safe;
 /// The height of a level, in pixels.
 const LEVEL: usize = 17;
 
+/// What inferno calls the box above all others.
+const ROOT: &str = "";
+
+/// The sizes from which a frame is drawn in the next colour.
+pub const SIZE_CLASSES: [u64; 3] = [128, 256, 512];
+/// Black is readable on each.
+pub const COLOURS: [Color; 4] = [
+    Color::new(0xa9, 0xc7, 0xe6),
+    Color::new(0xf3, 0xd8, 0x7a),
+    Color::new(0xf6, 0xa8, 0x5c),
+    Color::new(0xf0, 0x70, 0x70),
+];
+
+pub fn size_class(size: u64) -> usize {
+    SIZE_CLASSES.partition_point(|&from| from <= size)
+}
+
 /// Stacks, outermost frame first, with their weights.
 pub struct Graph {
     weights: BTreeMap<Vec<String>, u64>,
     title: &'static str,
     unit: &'static str,
-    palette: BasicPalette,
+    /// The size class of each name's largest frame. Other boxes have the first.
+    classes: BTreeMap<String, usize>,
 }
 
 impl Graph {
@@ -29,12 +47,15 @@ impl Graph {
             weights: BTreeMap::new(),
             title: "Stack use",
             unit: "bytes",
-            palette: BasicPalette::Hot,
+            classes: BTreeMap::new(),
         };
         for chain in chains {
             let mut stack = vec![format!("[{}]", chain.stack.name())];
             for row in chain.rows.iter().rev() {
-                stack.push(frame_name(&row.location.name()));
+                let name = frame_name(&row.location.name());
+                let class = graph.classes.entry(name.clone()).or_default();
+                *class = size_class(row.size).max(*class);
+                stack.push(name);
                 graph.add(stack.clone(), row.size);
             }
         }
@@ -46,7 +67,7 @@ impl Graph {
             weights: BTreeMap::new(),
             title: "Time off the CPU",
             unit: "us",
-            palette: BasicPalette::Aqua,
+            classes: BTreeMap::new(),
         };
         // Only a process's table has names for finished sleeps, and both kinds should meet.
         let has_names = !sleeps.threads.is_empty();
@@ -93,11 +114,20 @@ impl Graph {
 
     /// A file of its own, with its own search and zoom.
     pub fn svg(&self) -> Result<String> {
+        let mut palette = PaletteMap::default();
+        for name in self
+            .weights
+            .keys()
+            .flatten()
+            .map(String::as_str)
+            .chain([ROOT])
+        {
+            palette.insert(name, COLOURS[self.classes.get(name).copied().unwrap_or(0)]);
+        }
         let mut options = Options::default();
         options.title = self.title.to_owned();
         options.count_name = self.unit.to_owned();
-        options.colors = Palette::Basic(self.palette);
-        options.deterministic = true;
+        options.palette_map = Some(&mut palette);
         // Downwards, as a stack grows.
         options.direction = Direction::Inverted;
         options.frame_height = LEVEL;

@@ -8,7 +8,7 @@ mod stacks;
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::flame::Graph;
+use super::flame::{COLOURS, Graph};
 use super::words;
 use crate::recording::Recording;
 use crate::terminal::safe;
@@ -30,7 +30,12 @@ pub fn page(recording: &Recording, top: usize) -> Result<String> {
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) }
-                style { (PreEscaped(include_str!("html/page.css"))) }
+                style {
+                    (PreEscaped(include_str!("html/page.css")))
+                    @for (class, colour) in COLOURS.iter().enumerate() {
+                        ".size" (class) " { background: " (colour) " }"
+                    }
+                }
             }
             body {
                 header {

@@ -5,15 +5,12 @@
 use std::io::{Result, Write};
 
 use super::{words, write_rest};
-use crate::recording::{Chain, Recording, Stack};
+use crate::recording::{Chain, Recording};
 use crate::terminal::Align::{Left, Right};
 use crate::terminal::{BAD, BOLD, Output, PLAIN, Table};
 
 pub fn write(recording: &Recording, top: usize, out: &mut Output) -> Result<()> {
-    let deepest: Vec<&Chain> = Stack::ALL
-        .iter()
-        .filter_map(|&stack| recording.chains_on(stack).next())
-        .collect();
+    let deepest: Vec<&Chain> = recording.deepest_chains().collect();
     if deepest.is_empty() {
         return writeln!(out, "\nNo call was recorded.");
     }

@@ -7,30 +7,27 @@ use maud::{Markup, html};
 
 use super::{flame_graph, rest, width};
 use crate::recording::{Chain, Recording, Row, Stack};
-use crate::report::flame::Graph;
+use crate::report::flame::{Graph, SIZE_CLASSES, size_class};
 use crate::report::words;
 use crate::terminal::safe;
 
 const THREADS: usize = 10;
 
-/// The sizes from which a frame is drawn in the next colour.
-const SIZE_CLASSES: [u64; 3] = [128, 256, 512];
+/// How many labels fit side by side in a bar.
+const LABELS: u64 = 25;
 
 pub fn sections(recording: &Recording, top: usize) -> Result<Markup> {
     let chains = recording.chosen_chains(top);
     Ok(html! {
-        div .cards {
-            @for chain in Stack::ALL.iter().filter_map(|&stack| recording.chains_on(stack).next()) {
-                (card(chain, recording.stack_size(chain)))
-            }
-        }
+        @for chain in recording.deepest_chains() { (card(chain, recording.stack_size(chain))) }
         section {
             h2 { "Deepest chains" }
             @if chains.is_empty() {
                 p { "No call was recorded." }
             } @else {
                 p .caption {
-                    "Each bar is a whole stack, filled from the outermost frame. Click one for its rows. Frames of "
+                    "Each bar is a whole stack, filled from the outermost frame. "
+                    "Click one for its rows. Frames of "
                     span .key.size0 {} "under " (SIZE_CLASSES[0])
                     @for (class, from) in (1..).zip(SIZE_CLASSES) {
                         ", " span class={ "key size" (class) } {} "from " (from)
@@ -53,15 +50,34 @@ pub fn sections(recording: &Recording, top: usize) -> Result<Markup> {
 fn card(chain: &Chain, size: u64) -> Markup {
     html! {
         div .card.tight[chain.depth * 4 > size * 3] {
-            div { "Deepest " (chain.stack.name()) " stack" }
-            strong { (chain.depth) " bytes" }
-            div { (words::percent(chain.depth, size)) " of " (size) ", " (words::left(chain.depth, size)) " left" }
+            div {
+                div { "Deepest " (chain.stack.name()) " stack" }
+                strong { (chain.depth) " bytes" }
+                div {
+                    (words::percent(chain.depth, size)) " of " (size) ", "
+                    (words::left(chain.depth, size)) " left"
+                }
+            }
+            (bar(chain, chain.depth, true))
         }
     }
 }
 
-fn size_class(row: &Row) -> usize {
-    SIZE_CLASSES.partition_point(|&from| from <= row.size)
+/// The frames of `chain` from the outermost, in a bar that stands for `scale` bytes.
+fn bar(chain: &Chain, scale: u64, is_labelled: bool) -> Markup {
+    html! {
+        span .bar {
+            @for row in chain.rows.iter().rev().filter(|row| row.size > 0) {
+                @let name = row.location.name();
+                span class={ "frame size" (size_class(row.size)) } style=(width(row.size, scale))
+                    title={ (safe(&name)) ": " (row.size) " bytes" } {
+                    @if is_labelled && row.size * LABELS >= scale {
+                        span { b { (row.size) } br; (safe(&name)) }
+                    }
+                }
+            }
+        }
+    }
 }
 
 fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
@@ -75,12 +91,7 @@ fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
                     @if chain.stack == Stack::Interrupt { span .tag { "interrupt" } " " }
                     (safe(&words::owner(recording, chain)))
                 }
-                span .bar {
-                    @for row in chain.rows.iter().rev().filter(|row| row.size > 0) {
-                        span class={ "frame size" (size_class(row)) } style=(width(row.size, scale))
-                            title={ (safe(&row.location.name())) ": " (row.size) " bytes" } {}
-                    }
-                }
+                (bar(chain, scale, false))
                 span .what { (safe(&words::largest_frames(&chain.rows))) }
             }
             table {
@@ -102,7 +113,7 @@ fn frame_rows(row: &Row, has_source: bool) -> Markup {
         tr {
             td .number { (row.depth) }
             td .number { (row.size) }
-            td { span class={ "key size" (size_class(row)) } {} (safe(&row.location.to_string())) }
+            td { span class={ "key size" (size_class(row.size)) } {} (safe(&row.location.to_string())) }
             @if has_source {
                 td { (safe(&words::line(row))) }
                 td {
