@@ -13,7 +13,8 @@ has_config !STACK_TRACER || WITHOUT_MODULE=0
 healthy() {
 	local name
 	exits 0 kstack doctor
-	for name in root module debugfs tracefs 'no lockdown' 'stack guard page' record 'latency softirq'; do
+	for name in root module debugfs tracefs 'no lockdown' 'stack guard page' record sleep \
+		'latency softirq'; do
 		expect_match "^$name +ok\$" stdout
 	done
 	if has_config PREEMPT_TRACER; then

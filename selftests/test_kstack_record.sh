@@ -100,6 +100,15 @@ mistakes_cost_nothing() {
 	settings | diff running -
 }
 
+untraced() {
+	exits 0 kstack record -- sh -c "sh -c 'echo leaf >$CHAINS; touch ran; exec sleep 60' &
+		until [ -e ran ]; do sleep 0.1; done; echo \$! >leaf"
+	expect_match "Code without a hook went deeper: .*\\($(cat leaf)\\) used [0-9]{4,} bytes" stdout
+	exits 0 kstack record -- true
+	expect_no_match 'without a hook' stdout
+	kill "$(cat leaf)"
+}
+
 one_at_a_time() {
 	exits 3 kstack record -- kstack record -o inner.json -- true
 	expect_match 'another kstack is using the stack tracer' stderr
@@ -148,7 +157,7 @@ headroom() {
 
 build_ids() {
 	exits 0 kstack report forced.json --module "$FIXTURES/fixture_branch.ko"
-	expect_match 'rare_branch.*fixture_branch\.c:[0-9]+ +frame 3000' stdout
+	expect_match 'rare_branch.* fixture_branch\.c:[0-9]+ +frame 3000' stdout
 	sed 's/"fixture_branch": "..../"fixture_branch": "/' forced.json >other.json
 	expect_error 'has build id' kstack report other.json --module "$FIXTURES/fixture_branch.ko"
 }
@@ -174,6 +183,7 @@ check "the limit is exact, and holds for interrupt stacks" limit
 check "a failed command is told from a limit" failed_command
 check "--duration ends a command without failing" duration
 check "a mistake in the arguments costs no table and no file" mistakes_cost_nothing
+check "a large frame that calls nothing is pointed out" untraced
 check "a second kstack is refused" one_at_a_time
 check "report shows the live state, and reads the tracer's own file" live_state
 check "control characters in a task's name are spelt out" hostile_name

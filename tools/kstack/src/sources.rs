@@ -3,12 +3,12 @@
 //! The binaries that a recording was made on, and what they add to its rows.
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use crate::binary::Binary;
-use crate::debug_info::DebugInfo;
+use crate::debug_info::{DebugInfo, SourceFrame};
 use crate::program::{Definition, Program};
 use crate::recording::{Chain, Location, Recording, Row, Run, Variable};
 use crate::terminal;
@@ -227,6 +227,9 @@ impl Sources {
                     continue;
                 }
                 row.source = debug_info.source_frames(address)?;
+                if row.location.module.is_some() {
+                    shorten_paths(&mut row.source);
+                }
                 row.locals = self.largest_locals(debug_info, definition, row.size);
                 known.insert((binary, address), row.clone());
             }
@@ -284,5 +287,26 @@ impl Sources {
         variables.dedup();
         variables.truncate(LOCALS);
         variables
+    }
+}
+
+/// A module's sources are named from where it was built, which its rows have no room for.
+fn shorten_paths(frames: &mut [SourceFrame]) {
+    let own = frames.last().and_then(|frame| frame.source.file.clone());
+    let Some(directory) = own
+        .as_ref()
+        .map(Path::new)
+        .filter(|path| path.is_absolute())
+        .and_then(Path::parent)
+    else {
+        return;
+    };
+    for file in frames
+        .iter_mut()
+        .filter_map(|frame| frame.source.file.as_mut())
+    {
+        if let Ok(short) = Path::new(file).strip_prefix(directory) {
+            *file = short.display().to_string();
+        }
     }
 }

@@ -35,6 +35,10 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "pid")]
     all: bool,
 
+    /// For kstack's own use: have this process followed, and become the command
+    #[arg(long, hide = true)]
+    exec: bool,
+
     #[command(flatten)]
     states: States,
 
@@ -47,6 +51,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(mut self) -> Result<ExitCode> {
+        if let Some(command) = self.workload.command().filter(|_| self.exec) {
+            match Watch::find()?.exec(command)? {}
+        }
         let scope = match self.pid {
             Some(pid) => Scope::Process(pid),
             None if self.all || !self.workload.has_command() => Scope::System,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is known of Linux beyond its call graph: which calls are special, and where they can happen.
+//! What is known of Linux beyond its call graph: which calls are special, and where they can be.
 
 use crate::names::stem;
 use crate::recording::{Row, Stack};

@@ -4,13 +4,15 @@
 
 mod detail;
 
+use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io::{self, Cursor, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, ensure};
 use rustix::io::Errno;
 
 use super::control::{self, Undo};
@@ -20,6 +22,8 @@ use crate::recording::Recording;
 use detail::Table;
 
 const GLOBAL: &str = "/proc/sleep";
+
+const START_POLL: Duration = Duration::from_millis(2);
 
 /// Whose sleeps are wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -104,16 +108,9 @@ impl Watch {
              {pid} > {}`",
             self.detail.display()
         );
-        let mut file = self.open()?;
-        (file.write_all(format!("follow {pid}\n").as_bytes()))
-            .map_err(|error| refusal(&error).context(format!("cannot follow process {pid}")))?;
+        self.request(pid)?;
         self.now_follows(pid);
         Ok(())
-    }
-
-    fn open(&self) -> Result<File> {
-        let file = File::options().write(true).open(&self.detail);
-        file.map_err(|error| anyhow!(diagnosis::explain(&self.detail, &error)))
     }
 
     fn now_follows(&mut self, pid: u32) {
@@ -122,31 +119,39 @@ impl Watch {
             .will_write(&self.detail, format!("unfollow {pid}"));
     }
 
-    /// The child has itself followed before `exec`, so that none of its sleeps is missed.
-    fn spawn(&mut self, command: &mut Command) -> Result<Child> {
-        let mut detail = self.open()?;
-        // A failed `exec` gives us no pid, but leaves a table to free.
-        let (mut pids, mut pid_writer) = io::pipe()?;
-        rustix::io::ioctl_fionbio(&pids, true)?;
-        let follow_self = move || {
-            let pid = std::process::id();
-            let mut line = Cursor::new([0; 32]);
-            writeln!(line, "follow {pid}")?;
-            detail.write_all(&line.get_ref()[..line.position() as usize])?;
-            pid_writer.write_all(&pid.to_ne_bytes())
-        };
-        // SAFETY: The closure formats a number on its stack and calls getpid(2) and write(2). It
-        // neither allocates nor locks, so it can run between fork(2) and exec(2).
-        unsafe { command.pre_exec(follow_self) };
-        let child = workload::spawn(command);
-        let mut pid = [0; 4];
-        if pids.read_exact(&mut pid).is_ok() {
-            self.now_follows(u32::from_ne_bytes(pid));
-            return child;
+    /// Starts `command` through [`Watch::exec`] in another kstack, so that none of its sleeps is
+    /// missed. `Command::pre_exec` would need sockets, which a small kernel lacks.
+    fn spawn(&mut self, command: &Command) -> Result<(Child, Instant)> {
+        let mut kstack = Command::new(env::current_exe().context("cannot find kstack itself")?);
+        kstack
+            .args(["sleep", "--exec", "--"])
+            .arg(command.get_program())
+            .args(command.get_args());
+        let (mut child, _) = workload::spawn(&mut kstack)?;
+        // The other kstack's start-up is no part of the command's time.
+        loop {
+            let (has_exited, now) = (child.try_wait()?.is_some(), Instant::now());
+            if let Some(table) = self.table(Some(child.id()))? {
+                self.now_follows(child.id());
+                return Ok((child, now.checked_sub(table.elapsed).unwrap_or(now)));
+            }
+            ensure!(!has_exited, "the command was not run");
+            thread::sleep(START_POLL);
         }
-        child.map_err(|error| match error.downcast_ref() {
-            Some(cause) => refusal(cause).context("cannot follow the command"),
-            None => error,
+    }
+
+    /// Has this process followed, and turns it into `command`. The table is the parent's to free.
+    pub fn exec(self, mut command: Command) -> Result<Infallible> {
+        self.request(std::process::id())?;
+        Err(command.exec()).with_context(|| workload::cannot_run(&command))
+    }
+
+    fn request(&self, pid: u32) -> Result<()> {
+        control::write(&self.detail, format_args!("follow {pid}")).map_err(|error| {
+            let cause = error.downcast_ref().and_then(refusal);
+            cause
+                .map_or(error, Error::msg)
+                .context(format!("cannot follow process {pid}"))
         })
     }
 
@@ -199,12 +204,12 @@ fn status_field(pid: u32, name: &str) -> Option<String> {
 }
 
 /// Why the module would not follow a process.
-fn refusal(error: &io::Error) -> Error {
-    match Errno::from_io_error(error) {
-        Some(Errno::SRCH) => anyhow!("it has exited"),
-        Some(Errno::BUSY) => anyhow!("it descends from a process that is followed already"),
-        Some(Errno::NOSPC) => anyhow!("the module follows as many processes or threads as it can"),
-        Some(Errno::PERM) => anyhow!("that takes the right to ptrace it"),
-        _ => anyhow!("{error}"),
-    }
+fn refusal(error: &io::Error) -> Option<&'static str> {
+    Some(match Errno::from_io_error(error)? {
+        Errno::SRCH => "it has exited",
+        Errno::BUSY => "it descends from a process that is followed already",
+        Errno::NOSPC => "the module follows as many processes or threads as it can",
+        Errno::PERM => "that takes the right to ptrace it",
+        _ => return None,
+    })
 }

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::control::{self, Undo};
-use super::{diagnosis, system, tables};
-use crate::recording::{Bucket, Chain, Location, MAX_DEPTH, Origin, Recording, Row, Stack, table};
+use super::{diagnosis, peaks, system, tables};
+use crate::recording::{
+    Bucket, Chain, Location, MAX_DEPTH, Origin, Recording, Row, Stack, Thread, table,
+};
 
 /// A maximum that no call exceeds. It stops the tracer at once, whereas turning it off runs the
 /// kernel's deep code for patching text, and would record that.
@@ -60,6 +62,7 @@ pub struct Session<'a> {
 struct Counters {
     stats: BTreeMap<String, u64>,
     histogram: Vec<Bucket>,
+    threads: Vec<Thread>,
 }
 
 impl Tracer {
@@ -130,9 +133,11 @@ impl Tracer {
         if !self.has_module() {
             return Counters::default();
         }
+        let threads = tables::threads(&self.directory).unwrap_or_default();
         Counters {
             stats: tables::stats(&self.directory).unwrap_or_default(),
             histogram: tables::histogram(&self.directory).unwrap_or_default(),
+            threads: threads.into_iter().map(|(thread, _)| thread).collect(),
         }
     }
 
@@ -188,7 +193,8 @@ impl Tracer {
         }
         if recording.chains.is_empty() && !self.is_enabled()? {
             bail!(
-                "the tracer is off and has recorded nothing; use `kstack record`, or run `echo 1 > {}`",
+                "the tracer is off and has recorded nothing; use `kstack record`, or run \
+                 `echo 1 > {}`",
                 self.switch().display()
             );
         }
@@ -258,10 +264,8 @@ impl Tracer {
 
         // A counter that has fallen was reset meanwhile.
         let rise = |now: u64, before: u64| now.checked_sub(before).unwrap_or(now);
-        let Counters {
-            stats,
-            mut histogram,
-        } = self.counters();
+        let stats = tables::stats(&self.directory).unwrap_or_default();
+        let mut histogram = tables::histogram(&self.directory).unwrap_or_default();
         for (bucket, before) in histogram.iter_mut().zip(&before.histogram) {
             bucket.exited = rise(bucket.exited, before.exited);
         }
@@ -304,7 +308,9 @@ impl Session<'_> {
                 .map_or(0, |chain| chain.depth);
             (self.undo).will_write(&tracer.file("stack_max_size", stack), old.max(new));
         }
+        let untraced = peaks::untraced(&recording, &self.before.threads);
         let run = &mut recording.runs[0];
+        run.notes.extend(untraced);
         run.floor = tracer
             .has_module()
             .then_some(self.floor)

@@ -14,6 +14,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
@@ -108,8 +109,17 @@ fn is_under_nohup() -> bool {
         .is_some_and(|mask| mask & (1 << (SIGHUP - 1)) != 0)
 }
 
-pub fn spawn(command: &mut Command) -> Result<Child> {
-    (command.spawn()).with_context(|| format!("cannot run {}", command.get_program().display()))
+pub fn cannot_run(command: &Command) -> String {
+    format!("cannot run {}", command.get_program().display())
+}
+
+/// Starts `command`, and says when.
+pub fn spawn(command: &mut Command) -> Result<(Child, Instant)> {
+    let started = Instant::now();
+    Ok((
+        command.spawn().with_context(|| cannot_run(command))?,
+        started,
+    ))
 }
 
 /// A workload that has started.
@@ -137,19 +147,27 @@ impl Workload {
         !self.command.is_empty()
     }
 
+    pub fn command(&self) -> Option<Command> {
+        let (program, arguments) = self.command.split_first()?;
+        let mut command = Command::new(program);
+        command.args(arguments);
+        Some(command)
+    }
+
     /// Fails if there is no such command, before a mistyped name has cost the tracer's tables.
     pub fn check(&self) -> Result<()> {
         let Some(program) = self.command.first().map(Path::new) else {
             return Ok(());
         };
+        let runs = |file: &Path| file.is_file() && access(file, Access::EXEC_OK).is_ok();
         let exists = match env::var_os("PATH") {
-            _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => program.exists(),
-            Some(path) => env::split_paths(&path).any(|directory| directory.join(program).exists()),
+            _ if program.as_os_str().as_encoded_bytes().contains(&b'/') => runs(program),
+            Some(path) => env::split_paths(&path).any(|directory| runs(&directory.join(program))),
             None => true,
         };
         ensure!(
             exists,
-            "cannot run {}: there is no such command",
+            "cannot run {}: there is no such command, or it is not executable",
             program.display()
         );
         Ok(())
@@ -163,13 +181,11 @@ impl Workload {
     pub fn start_with<'a>(
         &'a self,
         signals: &'a Signals,
-        spawn: impl FnOnce(&mut Command) -> Result<Child>,
+        spawn: impl FnOnce(&mut Command) -> Result<(Child, Instant)>,
     ) -> Result<Running<'a>> {
         ensure!(signals.caught().is_none(), "interrupted before the start");
-        let started = Instant::now();
-        let child = (self.command.split_first())
-            .map(|(program, arguments)| spawn(Command::new(program).args(arguments)))
-            .transpose()?;
+        let (child, started) = self.command().as_mut().map(spawn).transpose()?.unzip();
+        let started = started.unwrap_or_else(Instant::now);
         if child.is_none() && self.duration.is_none() {
             terminal::note("recording; press Ctrl-C to stop");
         }

@@ -99,6 +99,14 @@ pub struct Sleeper {
     pub frames: Vec<Location>,
 }
 
+impl Sleeper {
+    fn is_kernel_thread(&self) -> bool {
+        self.frames
+            .iter()
+            .any(|frame| matches!(&*frame.function, "kthread" | "kthreadd"))
+    }
+}
+
 /// The parts of a thread's time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Times {
@@ -150,7 +158,7 @@ pub struct ThreadTime {
 pub struct Sleeps {
     /// The largest total first.
     pub finished: Vec<Sleep>,
-    /// Uninterruptible ones first, then the oldest.
+    /// Uninterruptible ones first, kernel threads after others, and then the oldest first.
     pub in_progress: Vec<Sleeper>,
     /// In the order in which they were first seen. A table of the whole system has none.
     pub threads: Vec<ThreadTime>,
@@ -182,7 +190,13 @@ impl Sleeps {
             is_same
         });
         self.finished.sort_by_key(|sleep| Reverse(sleep.total_ns));
-        (self.in_progress).sort_by_key(|now| (now.state != State::D, Reverse(now.age_ns)));
+        (self.in_progress).sort_by_key(|now| {
+            (
+                now.state != State::D,
+                now.is_kernel_thread(),
+                Reverse(now.age_ns),
+            )
+        });
     }
 
     /// The time of all listed sleeps, finished or not.

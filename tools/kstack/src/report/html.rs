@@ -41,7 +41,8 @@ pub fn page(recording: &Recording, top: usize) -> Result<String> {
                 header {
                     h1 { (title) }
                     span #found role="status" {}
-                    input #search type="search" aria-label="Search" placeholder="Search functions, files, tasks";
+                    input #search type="search" aria-label="Search"
+                        placeholder="Search functions, files, tasks";
                 }
                 main {
                     (runs(recording))
@@ -60,9 +61,11 @@ fn runs(recording: &Recording) -> Markup {
         ul .runs {
             @for (index, run) in recording.runs.iter().enumerate() {
                 li {
-                    @if let Some(label) = words::run_label(recording, index) { b { (safe(&label)) } ": " }
+                    @if let Some(label) = words::run_label(recording, index) {
+                        b { (safe(&label)) } ": "
+                    }
                     (safe(&words::run(run)))
-                    @if let Some(id) = run.kernel.as_ref().and_then(|kernel| kernel.build_id.as_ref()) {
+                    @if let Some(id) = run.kernel.as_ref().and_then(|k| k.build_id.as_ref()) {
                         ", build id " code { (safe(id)) }
                     }
                 }
@@ -96,7 +99,9 @@ fn width(part: u64, whole: u64) -> String {
 fn rest(count: usize, shown: usize, things: &str) -> Markup {
     html! {
         @if count > shown {
-            p .caption { "These are " (shown) " of " (count) " " (things) "; " code { "--top 0" } " shows all." }
+            p .caption {
+                "These are " (shown) " of " (count) " " (things) "; " code { "--top 0" } " shows all."
+            }
         }
     }
 }

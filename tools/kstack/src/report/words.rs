@@ -5,11 +5,8 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::recording::{Chain, Location, Origin, Recording, Row, Run, Sleeper, Sleeps, Stack};
-
-/// What a thread's peak may exceed its deepest traced call by, for the tracer's own frames, a last
-/// function that calls nothing, and an interrupt's registers. It is in sixteenths of the stack.
-const UNTRACED_SIXTEENTHS: u64 = 2;
+use crate::names;
+use crate::recording::{Chain, Location, Recording, Row, Run, Sleeper, Sleeps};
 
 /// The functions in which every sleep ends.
 const SCHEDULER: [&str; 5] = [
@@ -94,6 +91,15 @@ pub fn owner(recording: &Recording, chain: &Chain) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
+/// A Rust function's name without its generic arguments, which can fill a line.
+fn brief(function: &str) -> String {
+    if function.starts_with('<') || function.contains("::<") {
+        names::plain_path(function)
+    } else {
+        function.to_owned()
+    }
+}
+
 /// The frames to look at first.
 pub fn largest_frames<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
     let mut rows = Vec::from_iter(rows);
@@ -101,7 +107,7 @@ pub fn largest_frames<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
     let frames = rows
         .iter()
         .take(3)
-        .map(|row| format!("{} {}", row.location.function, row.size));
+        .map(|row| format!("{} {}", brief(&row.location.function), row.size));
     frames.collect::<Vec<_>>().join(", ")
 }
 
@@ -203,31 +209,9 @@ pub fn notes(recording: &Recording) -> Vec<String> {
             ));
         }
     }
-    notes.extend(untraced_peak(recording));
     let mut seen = HashSet::new();
     notes.retain(|note| seen.insert(note.clone()));
     notes
-}
-
-/// The tracer sees calls, so it misses a large frame that calls nothing. A thread's peak does not.
-fn untraced_peak(recording: &Recording) -> Option<String> {
-    let deepest = recording.chains_on(Stack::Task).next()?;
-    let slack = recording.stack_size(deepest) / 16 * UNTRACED_SIXTEENTHS;
-    let exited = recording
-        .histogram
-        .windows(2)
-        .rfind(|pair| pair[1].exited > 0)?[0]
-        .peak;
-    let is_whole = recording
-        .runs
-        .iter()
-        .all(|run| run.origin == Origin::Module);
-    (is_whole && exited >= deepest.depth + slack).then(|| {
-        format!(
-            "A thread that exited had used over {exited} bytes, more than any traced call: before \
-             the run, or in code without a hook. `kstack headroom` may find where."
-        )
-    })
 }
 
 #[cfg(test)]

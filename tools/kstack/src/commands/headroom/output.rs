@@ -186,7 +186,8 @@ impl Report {
         };
         let (stack, depth) = (first.stack.name(), first.depth);
         let verdict = format!(
-            "The {stack} stack reached {observed} bytes. The deepest prediction, {depth}, {outcome}."
+            "The {stack} stack reached {observed} bytes. The deepest prediction, {depth}, \
+             {outcome}."
         );
         writeln!(out)?;
         Ok(out.line(if first.left < 0 { BAD } else { BOLD }, &verdict)?)

@@ -3,6 +3,7 @@
 //! The text of the module's `sleep_detail`.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -13,6 +14,8 @@ use crate::recording::{Location, Sleep, Sleeper, Sleeps, State, ThreadTime, Time
 #[derive(Default)]
 pub struct Table {
     pub sleeps: Sleeps,
+    /// The time since it was started.
+    pub elapsed: Duration,
     /// Threads that could not be followed.
     pub missed: u64,
     /// Whether frames now belong to a sleep in progress.
@@ -86,6 +89,7 @@ pub fn parse(text: &str, pid: Option<u32>) -> Result<Option<Table>> {
         return Ok(None);
     };
     let mut table = Table {
+        elapsed: Duration::from_nanos(heading.get("elapsed_ns").unwrap_or(0)),
         missed: heading.get("missed").unwrap_or(0),
         ..Table::default()
     };

@@ -44,9 +44,8 @@ pub fn sections(sleeps: &Sleeps, top: usize) -> Result<Markup> {
 }
 
 fn bar(state: State, nanoseconds: u64, scale: u64) -> Markup {
-    html! {
-        span .bar { span class=(if state == State::D { "size3" } else { "live" }) style=(width(nanoseconds, scale)) {} }
-    }
+    let colour = if state == State::D { "size3" } else { "live" };
+    html! { span .bar { span class=(colour) style=(width(nanoseconds, scale)) {} } }
 }
 
 fn backtrace(frames: &[Location]) -> Markup {
@@ -58,14 +57,19 @@ fn finished(sleep: &Sleep, scale: u64) -> Markup {
         details .sleep.item {
             summary {
                 span .figure { (time(sleep.total_ns)) }
-                span .who { span .tag { (sleep.state) } " " (safe(sleep.comm.as_deref().unwrap_or_default())) }
+                span .who {
+                    span .tag { (sleep.state) } " " (safe(sleep.comm.as_deref().unwrap_or_default()))
+                }
                 (bar(sleep.state, sleep.total_ns, scale))
                 span .what { (safe(&words::place(&sleep.frames))) }
             }
             p {
-                "Count: " (sleep.count) ". Longest: " (time(sleep.max_ns)) ". Waiting for a CPU after the wake-up: "
+                "Count: " (sleep.count) ". Longest: " (time(sleep.max_ns))
+                ". Waiting for a CPU after the wake-up: "
                 (time(sleep.runqueue_ns)) "."
-                @if let Some(waker) = &sleep.waker { " Last woken by " (safe(&waker.to_string())) "." }
+                @if let Some(waker) = &sleep.waker {
+                    " Last woken by " (safe(&waker.to_string())) "."
+                }
             }
             p {
                 @for (from_us, count) in &sleep.histogram {
@@ -97,7 +101,9 @@ fn threads(threads: &[ThreadTime]) -> Markup {
             h2 { "The longest-lived threads" }
             table {
                 tr {
-                    @for heading in ["Elapsed", "Running", "Runnable", "Asleep"] { th .number { (heading) } }
+                    @for heading in ["Elapsed", "Running", "Runnable", "Asleep"] {
+                        th .number { (heading) }
+                    }
                     th { "Thread" }
                 }
                 @for thread in chosen_threads(threads, THREADS) {

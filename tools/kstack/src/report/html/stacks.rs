@@ -108,12 +108,16 @@ fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
 fn frame_rows(row: &Row, has_source: bool) -> Markup {
     html! {
         @for (function, line) in words::inlined(row) {
-            tr .inlined { td {} td {} td { "(inlined) " (safe(function)) } td { (safe(&line)) } td {} }
+            tr .inlined {
+                td {} td {} td { "(inlined) " (safe(function)) } td { (safe(&line)) } td {}
+            }
         }
         tr {
             td .number { (row.depth) }
             td .number { (row.size) }
-            td { span class={ "key size" (size_class(row.size)) } {} (safe(&row.location.to_string())) }
+            td {
+                span class={ "key size" (size_class(row.size)) } {} (safe(&row.location.to_string()))
+            }
             @if has_source {
                 td { (safe(&words::line(row))) }
                 td {
@@ -136,12 +140,15 @@ fn threads(recording: &Recording) -> Markup {
         section {
             h2 { "Threads by their peak" }
             p .caption {
-                "A peak covers the thread's whole life, with interrupts and the tracer's own frames. "
+                "A peak covers the thread's whole life, "
+                "with interrupts and the tracer's own frames. "
                 span .key.live {} "Alive at the end, " span .key.exited {} "exited during the run."
             }
             div .pair {
                 table #histogram {
-                    tr { th .number { "Up to" } th .number { "Alive" } th .number { "Exited" } th .wide {} }
+                    tr {
+                        th .number { "Up to" } th .number { "Alive" } th .number { "Exited" } th .wide {}
+                    }
                     @for bucket in &recording.histogram {
                         tr {
                             td .number { (bucket.peak) }
@@ -161,7 +168,9 @@ fn threads(recording: &Recording) -> Markup {
                             td .number { (thread.used) }
                             td {
                                 (safe(&thread.comm)) " (" (thread.tid) ")"
-                                @if let Some(label) = words::run_label(recording, thread.run) { ", " (safe(&label)) }
+                                @if let Some(label) = words::run_label(recording, thread.run) {
+                                    ", " (safe(&label))
+                                }
                             }
                         }
                     }
