@@ -15,5 +15,6 @@ mod manners;
 mod pasted;
 mod prologues;
 mod properties;
+mod recordings;
 mod support;
 mod worst;
