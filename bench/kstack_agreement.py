@@ -158,6 +158,11 @@ def is_64_bit(path: Path) -> bool:
         return file.read(5) == b"\x7fELF\x02"
 
 
+def compiler(path: Path) -> str:
+    comment = run(f"llvm-readelf{LLVM}", "--string-dump=.comment", path)
+    return comment.rpartition("]")[2].strip()
+
+
 def main() -> int:
     kstack, build = sys.argv[1], Path(sys.argv[2])
     units = [
@@ -167,6 +172,9 @@ def main() -> int:
         and su.with_suffix(".o").exists()
         and is_64_bit(su.with_suffix(".o"))
     ]
+    if not units:
+        sys.exit(f"{build} has no .su files; build it with KCFLAGS=-fstack-usage")
+    print(f"{len(units)} objects from {compiler(units[0].with_suffix('.o'))}")
     is_met = compare("objects", units, lambda su: read_frames(kstack, su.with_suffix(".o")))
     vmlinux = build / "vmlinux"
     if vmlinux.exists():

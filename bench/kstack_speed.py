@@ -75,8 +75,9 @@ def beside_checkstack(kstack: str, build: Path) -> list[bool]:
     )
     speedup, memory = peer.wall / frames.wall, max(frames.memory, worst.memory)
     limit = size + MAX_EXTRA_MEMORY
+    faster = f"{speedup:.0f} times as fast ({MIN_SPEEDUP}), {peer.cpu / frames.cpu:.0f} by CPU time"
     return [
-        verdict(speedup >= MIN_SPEEDUP, f"frames is {speedup:.0f} times as fast ({MIN_SPEEDUP})"),
+        verdict(speedup >= MIN_SPEEDUP, f"frames is {faster}"),
         verdict(worst.wall < MAX_WORST_SECONDS, f"worst: {worst.wall:.2f} s ({MAX_WORST_SECONDS})"),
         verdict(memory < limit, f"peak memory: {memory / MIB:.0f} MiB ({limit / MIB:.0f})"),
     ]
@@ -108,9 +109,10 @@ def scaling(kstack: str, build: Path) -> list[bool]:
                     f"kstack {command}, {SCALE}": [kstack, command, large],
                 }
             )
-            time, memory = many.wall / one.wall, many.memory / one.memory
+            # Other work on the machine delays a long run more than a short one.
+            time, memory = many.cpu / one.cpu, many.memory / one.memory
             is_linear = max(time, memory) <= SCALE * MAX_OVER_LINEAR
-            text = f"{command} takes {time:.1f} times the time, {memory:.1f} times the memory"
+            text = f"{command} takes {time:.1f} times the CPU time, {memory:.1f} times the memory"
             results.append(verdict(is_linear, text))
     return results
 
