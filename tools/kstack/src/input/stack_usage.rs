@@ -64,7 +64,9 @@ fn parse_line(line: &str) -> Result<Frame> {
         .context("the size is not a number of bytes")?;
 
     let (file, line, symbol, evidence) = split_location(rest).context("no file is named")?;
-    ensure!(!symbol.is_empty(), "no function is named");
+    // In a line that has lost its function, the line or column number takes that place.
+    let is_name = symbol.contains(|c: char| !c.is_ascii_digit());
+    ensure!(is_name, "no function is named");
     ensure!(!symbol.contains('\t'), "there are too many fields");
     let function = names::demangle(symbol).into_owned();
     Ok(Frame {

@@ -247,7 +247,7 @@ fn unusable_binaries_are_named_with_the_cause_and_the_cure() {
 fn other_files_are_named_with_the_cause_and_the_cure() {
     let scratch = Scratch::with(&["mixed.su"]);
     let image = |offset: usize, magic: &[u8]| [&vec![0; offset], magic, &[0; 999]].concat();
-    let cases: [(&[u8], &[&str]); 10] = [
+    let cases: [(&[u8], &[&str]); 12] = [
         (&image(0x202, b"HdrS"), &["bzImage", "use the vmlinux"]),
         (&image(0x38, b"ARM\x64"), &["boot image", "use the vmlinux"]),
         (b"!<thin>\n", &["archive"]),
@@ -262,6 +262,8 @@ fn other_files_are_named_with_the_cause_and_the_cure() {
             b"a.c:1:2:f\t8\tstatic\na.c:2:2:g\t8\tsta",
             &["line 2", "kind"],
         ),
+        (b"a.c:14\t\t8\tstatic\n", &["line 1", "no function"]),
+        (b"a.c:14:5\t8\tstatic\n", &["line 1", "no function"]),
         (
             br#"{"format": 2, "frames": {}}"#,
             &["format 2", "newer kstack"],
