@@ -112,7 +112,7 @@ struct Records {
 pub(crate) struct Tracer {
     max_size: [AtomicUsize; 2],
     floor: AtomicUsize,
-    /// The depth that a chain must exceed to be a runner-up.
+    /// The depth that a chain must exceed to be a runner-up. It is at least the floor.
     bar: AtomicUsize,
     warn_size: AtomicUsize,
     functions: FunctionTable<Words<{ function_table::SLOTS }>>,
@@ -138,7 +138,7 @@ impl Tracer {
         let initialiser = try_pin_init!(Self {
             max_size: Default::default(),
             floor: AtomicUsize::new(OFF),
-            bar: AtomicUsize::new(0),
+            bar: AtomicUsize::new(OFF),
             warn_size: AtomicUsize::new(OFF),
             functions: FunctionTable::new(zeroed_words()?),
             seen: Seen::new(zeroed_words()?),
@@ -172,8 +172,10 @@ impl Tracer {
 
     /// Brings what the hook reads without the lock up to date.
     fn update_limits(&self, records: &Records) {
-        self.bar.store(records.runners_up.bar() as usize, Relaxed);
-        let task = self.max_size(Kind::Task).min(self.floor.load(Relaxed));
+        let floor = self.floor.load(Relaxed);
+        self.bar
+            .store(floor.max(records.runners_up.bar() as usize), Relaxed);
+        let task = self.max_size(Kind::Task).min(floor);
         arch::hook::set_limits(task, self.max_size(Kind::Irq));
     }
 

@@ -53,14 +53,11 @@ impl Handler for Checker {
         let (address, depth) = (call.address(), stack.depth());
         if depth > tracer.max_size(Kind::Task) {
             false
-        } else if depth <= tracer.floor.load(Relaxed) {
-            true
-        } else if depth <= tracer.bar.load(Relaxed) {
-            tracer.functions.covers(address, depth)
+        } else if depth > tracer.bar.load(Relaxed) {
+            let word = |at| call.task_stack_word(at);
+            tracer.seen.contains(address, depth, word)
         } else {
-            tracer
-                .seen
-                .contains(address, depth, |at| call.task_stack_word(at))
+            depth <= tracer.floor.load(Relaxed) || tracer.functions.covers(address, depth)
         }
     }
 

@@ -44,10 +44,9 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
     }
 
     #[inline]
-    fn entry(&self, key: u64, way: usize) -> Option<(&AtomicU64, &AtomicU64)> {
-        let bucket = (key >> (64 - BUCKETS.ilog2())) as usize;
-        let first = bucket.wrapping_mul(WAYS).wrapping_add(way).wrapping_mul(2);
-        Some((self.words.get(first)?, self.words.get(first | 1)?))
+    fn bucket(&self, key: u64) -> Option<&[AtomicU64; WAYS * 2]> {
+        let first = ((key >> (64 - BUCKETS.ilog2())) as usize).wrapping_mul(WAYS * 2);
+        self.words.get(first..)?.first_chunk()
     }
 
     /// Whether the running chain has been inserted. `word` reads its stack at any place.
@@ -59,12 +58,13 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         word: impl Fn(usize) -> usize,
     ) -> bool {
         let key = self.key(address, depth);
-        for way in 0..WAYS {
-            let Some((places, hash)) = self.entry(key, way) else {
-                break;
-            };
+        let Some(bucket) = self.bucket(key) else {
+            return false;
+        };
+        for entry in bucket.chunks_exact(2) {
+            let [places, hash] = entry else { break };
             let places = places.load(Relaxed);
-            if places as u16 == tag(key) && hash.load(Relaxed) == digest(key, places, &word) {
+            if places as u16 == tag(key) && digest(key, places, &word) == hash.load(Relaxed) {
                 return true;
             }
         }
@@ -92,16 +92,17 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         let key = self.key(address, depth);
         let places = u64::from(tag(key)) | witness(1) << 16 | witness(2) << 32 | witness(3) << 48;
 
-        let is_free = |&way: &usize| {
-            self.entry(key, way)
-                .is_some_and(|(at, _)| at.load(Relaxed) == 0)
+        let Some(bucket) = self.bucket(key) else {
+            return;
         };
-        let way = (0..WAYS)
-            .find(is_free)
-            .unwrap_or_else(|| self.victim.fetch_add(1, Relaxed) as usize % WAYS);
-        if let Some(entry) = self.entry(key, way) {
-            entry.0.store(places, Relaxed);
-            entry.1.store(digest(key, places, &word), Relaxed);
+        let mut entries = bucket.chunks_exact(2);
+        let entry = entries
+            .clone()
+            .find(|entry| matches!(entry, [at, _] if at.load(Relaxed) == 0))
+            .or_else(|| entries.nth(self.victim.fetch_add(1, Relaxed) as usize % WAYS));
+        if let Some([at, hash]) = entry {
+            at.store(places, Relaxed);
+            hash.store(digest(key, places, &word), Relaxed);
         }
     }
 

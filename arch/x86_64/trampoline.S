@@ -52,12 +52,8 @@ SYM_INNER_LABEL(rst_trampoline, SYM_L_GLOBAL)
 	RET
 
 .Ldeep:
-	/* A call by the tracer itself. An NMI that interrupts it has another stack. */
-	movq	PER_CPU_VAR(rst_cpu_examined_position), %r10
-	subq	%rsp, %r10
-	cmpq	$THREAD_SIZE, %r10
-	ja	.Lexamine
-	RET
+	cmpq	$0, PER_CPU_VAR(rst_cpu_examined_position)
+	jne	.Lduring_examination
 
 .Lexamine:
 	FRAME_BEGIN
@@ -82,6 +78,14 @@ SYM_INNER_LABEL(rst_trampoline, SYM_L_GLOBAL)
 	popq	%rdi
 	popq	%rax
 	FRAME_END
+	RET
+
+.Lduring_examination:
+	/* This is the tracer's own call, unless an NMI has brought another stack. */
+	movq	PER_CPU_VAR(rst_cpu_examined_position), %r10
+	subq	%rsp, %r10
+	cmpq	$THREAD_SIZE, %r10
+	ja	.Lexamine
 SYM_INNER_LABEL(rst_trampoline_last, SYM_L_GLOBAL)
 	ANNOTATE_NOENDBR
 	RET
