@@ -68,9 +68,14 @@ impl Args {
             None => self.workload.start(&signals)?,
         };
         running.wait();
-        let mut recording = session.finish()?;
-        if let Some(watch) = watch {
-            watch.finish()?.add_to(&mut recording);
+        let mut watched = None;
+        let mut recording = session.finish(|| watched = watch.map(Watch::finish))?;
+        match watched {
+            Some(Ok(watched)) => watched.add_to(&mut recording),
+            Some(Err(error)) => recording.runs[0]
+                .notes
+                .push(format!("The sleeps are missing: {error:#}.")),
+            None => {}
         }
         let outcome = running.finish();
         outcome.describe_in(&mut recording.runs[0]);

@@ -290,14 +290,16 @@ impl Tracer {
 }
 
 impl Session<'_> {
-    /// Stops recording, reads the tables and puts the settings back.
-    pub fn finish(mut self) -> Result<Recording> {
+    /// Stops recording, runs `meanwhile`, and then does what takes time: it reads the tables and
+    /// puts the settings back.
+    pub fn finish(mut self, meanwhile: impl FnOnce()) -> Result<Recording> {
         let tracer = self.tracer;
         if tracer.has_module() {
             control::write(&tracer.directory.join("stack_floor"), 0)?;
         }
         let maxima = tracer.maxima()?;
         tracer.write_maxima(FROZEN)?;
+        meanwhile();
         let mut recording = tracer.read(&maxima, &self.before)?;
 
         // A tracer that was on would have seen these calls without us.

@@ -8,13 +8,15 @@ use std::collections::HashSet;
 use crate::names;
 use crate::recording::{Chain, Location, Recording, Row, Run, Sleeper, Sleeps};
 
-/// The functions in which every sleep ends.
-const SCHEDULER: [&str; 5] = [
-    "__schedule",
+/// The starts of the names of functions that say no more than that a thread sleeps.
+const WAITS: [&str; 7] = [
     "schedule",
+    "__schedule",
     "io_schedule",
-    "schedule_preempt_disabled",
-    "schedule_rtlock",
+    "wait_for_common",
+    "bit_wait",
+    "__wait_on_bit",
+    "out_of_line_wait_on_bit",
 ];
 
 /// A time with three or more digits, such as `12.5 ms`.
@@ -144,7 +146,7 @@ pub fn locals(row: &Row) -> String {
 pub fn place(frames: &[Location]) -> String {
     let callers = frames
         .iter()
-        .skip_while(|frame| SCHEDULER.contains(&&*frame.function));
+        .skip_while(|frame| WAITS.iter().any(|start| frame.function.starts_with(start)));
     let names: Vec<String> = callers.take(3).map(Location::name).collect();
     if names.is_empty() {
         "[unknown]".to_owned()
