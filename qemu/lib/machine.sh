@@ -22,8 +22,11 @@ ensure_qemu() {
 # machine_arguments CPUS MEMORY ICOUNT: sets MACHINE and the kernel's BOOT_ARGUMENTS.
 machine_arguments() {
 	# Emulating CPUs in parallel crashes guests that patch their text, so it must be asked for.
-	local threads=single
+	local threads=single clock=
 	[[ -z ${QEMU_PARALLEL:-} ]] || threads=multi
+	# With its checks, that kernel can need longer for a timer tick than the host's clock allows.
+	[[ $KERNEL != debug || $threads == multi ]] || clock=shift=3,sleep=on
+	[[ $3 == no ]] || clock=shift=0,sleep=off
 	MACHINE=(-accel "tcg,thread=$threads" -smp "$1,sockets=$1" -m "$2" -kernel "$IMAGE"
 		-nodefaults -no-user-config -no-reboot -display none -nic none)
 	BOOT_ARGUMENTS="loglevel=5 oops=panic panic=-1 printk.devkmsg=on"
@@ -32,19 +35,19 @@ machine_arguments() {
 		MACHINE+=(-M "microvm,acpi=off,rtc=on" -cpu "${QEMU_CPU:-qemu64}")
 		BOOT_ARGUMENTS+=" console=ttyS0 reboot=t no_timer_check tsc=reliable"
 		# Calibration is slow when instructions are counted, and fails on a busy host.
-		BOOT_ARGUMENTS+=" tsc_early_khz=$(guest_tsc_khz "$3")"
+		BOOT_ARGUMENTS+=" tsc_early_khz=$(guest_tsc_khz "$clock")"
 		;;
 	arm64)
 		MACHINE+=(-M "virt,gic-version=3" -cpu "${QEMU_CPU:-cortex-a57}")
 		BOOT_ARGUMENTS+=" console=ttyAMA0"
 		;;
 	esac
-	[[ $3 == no ]] || MACHINE+=(-icount "shift=0,sleep=off")
+	[[ -z $clock ]] || MACHINE+=(-icount "$clock")
 }
 
-# The guest's TSC counts instructions under --icount, and is the host's otherwise.
+# The guest's TSC counts nanoseconds if its clock follows its instructions, and is the host's otherwise.
 guest_tsc_khz() {
-	[[ $1 == no ]] || { echo 1000000 && return; }
+	[[ -z $1 ]] || { echo 1000000 && return; }
 	[[ $(uname -m) == x86_64 ]] || { echo 1000000 && return; }
 	# On x86, BogoMIPS is twice the TSC's rate in MHz.
 	awk '$1 == "bogomips" { printf "%d\n", $3 * 500; exit }' /proc/cpuinfo
