@@ -43,6 +43,8 @@ kernel_make_variables() {
 		KBUILD_BUILD_USER=builder KBUILD_BUILD_HOST=guest
 	# The compiler's own frame sizes, against which kstack is checked.
 	echo KCFLAGS=-fstack-usage
+	# KASAN and kmemleak unwind at every allocation, and checking that too slows a guest by half.
+	[[ $KERNEL != debug ]] || echo KASAN_SANITIZE_unwind_orc.o=n
 }
 
 kernel_make() {
