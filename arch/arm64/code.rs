@@ -56,11 +56,14 @@ impl<F: Fn(usize) -> Option<u32>> Code<F> {
 
     /// The frame that `function` has when it resumes at `address`.
     pub(crate) fn shape(&self, function: &Range<usize>, address: usize) -> Option<Shape> {
-        let is_at_entry = address.wrapping_sub(function.start) <= ENTRY_SIZE;
+        let may_be_entry = address.wrapping_sub(function.start) <= ENTRY_SIZE
+            && matches!(
+                self.at(address.wrapping_sub(2 * SIZE)),
+                Some(KeepLink | Probe)
+            );
         for at in function.clone().step_by(SIZE).take(MAX_FUNCTION) {
-            if is_at_entry && at == address {
-                let before_site = self.at(address.wrapping_sub(2 * SIZE));
-                return matches!(before_site, Some(KeepLink | Probe)).then_some(Shape::Entry);
+            if may_be_entry && at == address {
+                return Some(Shape::Entry);
             }
             if let SetRecord(offset) = self.at(at)? {
                 let above = self.allocated(function.start, at)?.checked_sub(offset)?;
