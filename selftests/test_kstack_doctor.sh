@@ -13,10 +13,10 @@ has_config !STACK_TRACER || WITHOUT_MODULE=0
 healthy() {
 	local name
 	exits 0 kstack doctor
-	for name in root module debugfs tracefs 'no lockdown' 'stack guard page' record sleep \
-		'latency softirq'; do
+	for name in root module debugfs tracefs 'no lockdown' record sleep 'latency softirq'; do
 		expect_match "^$name +ok\$" stdout
 	done
+	expect_match "^stack guard page +$(has_config VMAP_STACK && echo ok || echo missing)" stdout
 	if has_config PREEMPT_TRACER; then
 		expect_match '^latency preemptoff +ok' stdout
 	else

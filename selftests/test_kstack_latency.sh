@@ -41,7 +41,7 @@ critical() {
 several_causes() {
 	for _ in 1 2 3 4 5; do
 		exits 0 kstack latency preemptirqsoff --min 150ms --top 0 -- \
-			sh -c "echo irqsoff 400 >$HOLD; sleep 1; echo preemptoff 200 >$HOLD"
+			sh -c "echo irqsoff 400 >$HOLD; sleep 3; echo preemptoff 200 >$HOLD"
 		[ "$(grep -cE '^ *[0-9.]+ m?s .*hold_(interrupts|preemption) ' stdout)" -ne 2 ] || return 0
 	done
 	fail "$(cat stdout)"

@@ -42,6 +42,8 @@ pub struct CriticalSections<'a> {
 
 impl<'a> CriticalSections<'a> {
     pub fn start(instance: &'a Instance, kind: Kind, bar_us: u64) -> Result<Self> {
+        // A record is three entries, but reading it steps through all older ones in the buffer.
+        instance.write("buffer_size_kb", 4)?;
         instance
             .write("current_tracer", kind.name())
             .map_err(
