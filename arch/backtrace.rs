@@ -20,18 +20,10 @@ pub(crate) use x86_64::{text_origin, walk_running, Walker};
 use crate::kapi::{bindings, context::Entered, sched::Task};
 use core::marker::PhantomData;
 
-/// Takes the frames, innermost first.
-pub(crate) trait Sink {
-    /// Returns whether it wants more.
-    fn push(&mut self, address: usize, interrupted: bool) -> bool;
+/// Takes an address and whether the code was interrupted there. Returns whether it wants more.
+pub(crate) trait Sink: FnMut(usize, bool) -> bool {}
 
-    /// Forgets the frames so far.
-    #[cfg_attr(
-        not(CONFIG_UNWINDER_ORC),
-        expect(dead_code, reason = "only ORC has a second way to try")
-    )]
-    fn clear(&mut self);
-}
+impl<F: FnMut(usize, bool) -> bool> Sink for F {}
 
 /// The backtrace stops short, or is empty, because the way on could not be found.
 pub(crate) struct Lost;
@@ -64,19 +56,26 @@ impl<'a> Stack<'a> {
             }),
         }
     }
+}
 
-    #[cfg(not(CONFIG_UNWINDER_FRAME_POINTER))]
+#[cfg(not(CONFIG_UNWINDER_FRAME_POINTER))]
+impl Stack<'_> {
     fn top(&self) -> usize {
         self.bottom.wrapping_add(super::THREAD_SIZE)
     }
 
-    /// `None` unless `address` is that of a word of this stack.
-    #[cfg(not(CONFIG_UNWINDER_FRAME_POINTER))]
     #[inline]
     fn word(&self, address: usize) -> Option<usize> {
-        if address.wrapping_sub(self.bottom) & !(super::THREAD_SIZE - super::WORD) != 0 {
+        self.word_at(address.wrapping_sub(self.bottom))
+    }
+
+    /// `None` unless a word of this stack lies at `offset` from its bottom.
+    #[inline]
+    fn word_at(&self, offset: usize) -> Option<usize> {
+        if offset & !(super::THREAD_SIZE - super::WORD) != 0 {
             return None;
         }
+        let address = self.bottom.wrapping_add(offset);
         Some(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
             // SAFETY: The word is aligned and, by the invariant, mapped.
             unsafe { bindings::rst_read_stack_word(address) }

@@ -10,19 +10,17 @@ use crate::{
         context::{now_ns, CpuLocal, Refusal},
         ftrace::{Callback, Entry, Ops},
         rcu::Published,
-        record::{own_text, Listener},
+        record::Listener,
     },
     stats::Stats,
     symbols::Names,
 };
-use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// What the hooks use.
 pub(super) struct Recorder {
     pub(super) table: Published<SharedTable<(), Calls>>,
     pub(super) context: CpuLocal<()>,
-    own_text: Range<usize>,
     stats: Arc<Stats>,
 }
 
@@ -36,7 +34,7 @@ impl Listener for Recorder {
                 return Some(());
             };
             let mut trace = Trace::new(0);
-            if unwind::caller(entered, &self.own_text, return_address, &mut trace).is_err() {
+            if unwind::caller(entered, return_address, &mut trace).is_err() {
                 self.stats.backtraces_incomplete.count();
             }
             let count = |calls: &mut Calls, _| calls.0 = calls.0.wrapping_add(1);
@@ -71,7 +69,6 @@ impl Callers {
         let recorder = Recorder {
             table: Published::none(),
             context: CpuLocal::new()?,
-            own_text: own_text(),
             stats,
         };
         let recorder = Arc::new(recorder, GFP_KERNEL)?;

@@ -17,13 +17,11 @@ use crate::{
         context::{now_ns, CpuLocal, Entered},
         deferred::Deferred,
         rcu::Published,
-        record::own_text,
         sched::{Task, Waker},
         sched_probes::{Departure, Observer},
     },
     stats::Stats,
 };
-use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// Exists while anything is watched.
@@ -33,7 +31,6 @@ pub(super) struct Collector {
     pub(super) followed: [Published<Followed>; MAX_FOLLOWED],
     pub(super) threads: Threads,
     pub(super) walker: Walker,
-    own_text: Range<usize>,
     /// For all but the two probes that come with interrupts off.
     pub(super) context: CpuLocal<()>,
     reaper: Arc<Deferred<Reaper>>,
@@ -47,7 +44,6 @@ impl Collector {
             followed: [const { Published::none() }; MAX_FOLLOWED],
             threads: Threads::new()?,
             walker: Walker::new()?,
-            own_text: own_text(),
             context: CpuLocal::new()?,
             reaper,
             stats,
@@ -60,14 +56,14 @@ impl Collector {
     }
 
     /// The lock of `thread` is what keeps its task from running meanwhile.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unwind(
         &self,
         entered: &Entered,
         thread: &Thread,
         trace: &mut Trace,
     ) -> Result<(), Lost> {
-        unwind::sleeper(entered, &self.walker, &self.own_text, &thread.task, trace)
+        unwind::sleeper(entered, &self.walker, &thread.task, trace)
     }
 
     #[inline]
@@ -232,8 +228,7 @@ pub(super) enum Joining {
 impl Observer for Collector {
     #[inline]
     fn may_concern<const N: usize>(&self, tasks: [&Task; N]) -> bool {
-        let places = &self.threads.places;
-        self.global.is_some() || tasks.iter().any(|task| places.may_have(task.address()))
+        self.global.is_some() || self.threads.places.may_have(tasks.map(Task::address))
     }
 
     #[inline]
@@ -261,7 +256,7 @@ impl Observer for Collector {
     }
 
     fn created(&self, parent: &Task, child: &Task) {
-        if self.threads.places.may_have(parent.address()) {
+        if self.threads.places.may_have([parent.address()]) {
             let outcome = (self.context).enter(|entered, ()| self.inherit(entered, parent, child));
             self.count_if_stuck(outcome.ok().flatten());
         }

@@ -20,21 +20,21 @@ pub(crate) trait Tally: Copy + Default {
 
 /// What tells two entries with the same backtrace apart.
 pub(crate) trait Label: Copy + Default + PartialEq {
-    fn mix_into(&self, hash: u32) -> u32;
+    fn mix_into(&self, hash: u64) -> u64;
 }
 
 impl Label for () {
     #[inline]
-    fn mix_into(&self, hash: u32) -> u32 {
+    fn mix_into(&self, hash: u64) -> u64 {
         hash
     }
 }
 
 impl Label for [u8; 16] {
     #[inline]
-    fn mix_into(&self, hash: u32) -> u32 {
+    fn mix_into(&self, hash: u64) -> u64 {
         let all = u128::from_ne_bytes(*self);
-        (0..4).fold(hash, |hash, word| mix(hash, (all >> (32 * word)) as u32))
+        mix(mix(hash, all as u64), (all >> 64) as u64)
     }
 }
 
@@ -149,7 +149,7 @@ impl<L: Label, T: Tally> Index<L, T> {
 
     #[inline]
     fn bucket(&self, trace: &Trace, label: &L) -> usize {
-        (label.mix_into(trace.hash()) as usize).wrapping_mul(self.buckets.len()) >> 32
+        ((label.mix_into(trace.hash()) >> 32) as usize).wrapping_mul(self.buckets.len()) >> 32
     }
 
     #[inline]

@@ -15,17 +15,11 @@ use core::sync::atomic::{
 const REACH: usize = u64::BITS as usize;
 const FREE: usize = 0;
 
-#[derive(Default)]
-struct Cell {
-    /// Bit `n` is set if the key `n` cells on has its home here.
-    family: AtomicU64,
-    key: AtomicUsize,
-}
-
 pub(crate) struct Places {
+    /// One for each home. Bit `n` is set if the key `n` places on has its home here.
+    families: Array<AtomicU64>,
     /// There are `REACH` more than homes, so that no neighbourhood wraps.
-    cells: Array<Cell>,
-    shift: u32,
+    keys: Array<AtomicUsize>,
     len: AtomicUsize,
     limit: usize,
 }
@@ -34,8 +28,8 @@ impl Places {
     /// `limit` is a power of two. With twice as many homes, a full neighbourhood is a rarity.
     pub(crate) fn new(limit: usize) -> Option<Self> {
         Some(Self {
-            cells: array(2 * limit + REACH, Cell::default)?,
-            shift: u64::BITS - (2 * limit).checked_ilog2()?,
+            families: array(2 * limit, AtomicU64::default)?,
+            keys: array(2 * limit + REACH, AtomicUsize::default)?,
             len: AtomicUsize::new(0),
             limit,
         })
@@ -43,39 +37,36 @@ impl Places {
 
     /// One more than the highest place.
     pub(crate) fn end(&self) -> usize {
-        self.cells.len()
+        self.keys.len()
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.len.load(Relaxed) >= self.limit
     }
 
+    /// The key's home, and its word.
     #[inline]
-    fn home(&self, key: usize) -> usize {
-        let hash = (key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        hash.wrapping_shr(self.shift) as usize
+    fn home(families: &[AtomicU64], key: usize) -> Option<(usize, &AtomicU64)> {
+        let hash = (key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
+        let home = hash as usize & families.len().checked_sub(1)?;
+        Some((home, families.get(home)?))
     }
 
+    /// True if any of `keys` has a place, and seldom otherwise.
     #[inline]
-    fn family(&self, home: usize) -> u64 {
-        self.cells
-            .get(home)
-            .map_or(0, |cell| cell.family.load(Acquire))
-    }
-
-    /// True for every key that has a place, and for few others.
-    #[inline]
-    pub(crate) fn may_have(&self, key: usize) -> bool {
-        self.family(self.home(key)) != 0
+    pub(crate) fn may_have<const N: usize>(&self, keys: [usize; N]) -> bool {
+        let families = &*self.families;
+        let homes = keys.into_iter().filter_map(|key| Self::home(families, key));
+        homes.fold(0, |all, (_, family)| all | family.load(Relaxed)) != 0
     }
 
     #[inline]
     pub(crate) fn find(&self, key: usize) -> Option<usize> {
-        let home = self.home(key);
-        let mut family = self.family(home);
+        let (home, family) = Self::home(&self.families, key)?;
+        let mut family = family.load(Acquire);
         while family != 0 {
             let place = home.wrapping_add(family.trailing_zeros() as usize);
-            if self.cells.get(place)?.key.load(Relaxed) == key {
+            if self.keys.get(place)?.load(Relaxed) == key {
                 return Some(place);
             }
             family &= family - 1;
@@ -85,31 +76,30 @@ impl Places {
 
     /// `key` is not 0 and has no place yet. Fails at the limit or in a full neighbourhood.
     pub(crate) fn insert(&self, key: usize) -> Option<usize> {
-        let home = self.home(key);
-        let neighbours = self.cells.get(home..home + REACH)?;
-        let mut cells = neighbours.iter().enumerate();
-        let (distance, cell) = cells.find(|(_, cell)| cell.key.load(Relaxed) == FREE)?;
         if self.is_full() {
             return None;
         }
-        cell.key.store(key, Relaxed);
-        neighbours.first()?.family.fetch_or(1 << distance, Release);
+        let (home, family) = Self::home(&self.families, key)?;
+        let mut neighbours = self.keys.get(home..home + REACH)?.iter().enumerate();
+        let (distance, free) = neighbours.find(|(_, key)| key.load(Relaxed) == FREE)?;
+        free.store(key, Relaxed);
+        family.fetch_or(1 << distance, Release);
         self.len.fetch_add(1, Relaxed);
         Some(home + distance)
     }
 
     pub(crate) fn remove(&self, key: usize) -> Option<()> {
-        let (home, place) = (self.home(key), self.find(key)?);
-        let family = &self.cells.get(home)?.family;
+        let (home, family) = Self::home(&self.families, key)?;
+        let place = self.find(key)?;
         family.fetch_and(!(1 << (place - home)), Release);
-        self.cells.get(place)?.key.store(FREE, Relaxed);
+        self.keys.get(place)?.store(FREE, Relaxed);
         self.len.fetch_sub(1, Relaxed);
         Some(())
     }
 
     /// Includes every place that stays taken while this is iterated.
     pub(crate) fn taken(&self) -> impl Iterator<Item = usize> + '_ {
-        let cells = self.cells.iter().enumerate();
-        cells.filter_map(|(place, cell)| (cell.key.load(Relaxed) != FREE).then_some(place))
+        let keys = self.keys.iter().enumerate();
+        keys.filter_map(|(place, key)| (key.load(Relaxed) != FREE).then_some(place))
     }
 }

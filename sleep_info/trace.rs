@@ -3,11 +3,15 @@
 //! A backtrace and the state that goes with it, packed so that 32 entries fit in a page.
 
 use crate::arch::backtrace::text_origin;
+use core::ops::Range;
 
 pub(crate) const MAX_FRAMES: usize = 20;
 
 /// A return address in ordinary text takes one word. This leaves room for three other frames.
 const WORDS: usize = MAX_FRAMES + 6;
+
+/// Most backtraces end within this many words, and the rest need then not be looked at.
+const SHORT: usize = 10;
 
 /// These two words stand before the halves of a whole address.
 const FAR: u32 = u32::MAX - 1;
@@ -22,10 +26,11 @@ pub(crate) struct Frame {
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Trace {
+    /// Those past the first `used` are zero.
     words: [u32; WORDS],
-    hash: u32,
     used: u8,
-    frames: u8,
+    /// The words that frames have taken beyond their first.
+    extra: u8,
     state: u8,
     truncated: bool,
 }
@@ -36,9 +41,21 @@ impl Trace {
     pub(crate) fn new(state: u8) -> Self {
         Self {
             state,
-            hash: state.into(),
             ..Self::default()
         }
+    }
+
+    /// Gives an empty trace return addresses in ordinary text. Returns whether `walk` could.
+    ///
+    /// `walk` stores offsets from [`text_origin`], and returns the number of frames that it saw.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, walk: impl FnOnce(&mut [u32]) -> Option<usize>) -> bool {
+        let Some(frames) = self.words.get_mut(..MAX_FRAMES).and_then(walk) else {
+            *self = Self::new(self.state);
+            return false;
+        };
+        (self.used, self.truncated) = (frames.min(MAX_FRAMES) as u8, frames > MAX_FRAMES);
+        true
     }
 
     /// Adds the next frame outwards. Returns whether there was room.
@@ -56,15 +73,16 @@ impl Trace {
     fn append<const N: usize>(&mut self, words: [u32; N]) -> bool {
         let used = usize::from(self.used);
         match self.words.get_mut(used..used + N) {
-            Some(room) if usize::from(self.frames) < MAX_FRAMES => room.copy_from_slice(&words),
+            Some(room) if used < MAX_FRAMES + usize::from(self.extra) => {
+                room.copy_from_slice(&words);
+            }
             _ => {
                 self.truncated = true;
                 return false;
             }
         }
-        self.hash = words.into_iter().fold(self.hash, mix);
         self.used = self.used.wrapping_add(N as u8);
-        self.frames = self.frames.wrapping_add(1);
+        self.extra = self.extra.wrapping_add(N as u8 - 1);
         true
     }
 
@@ -89,9 +107,29 @@ impl Trace {
         })
     }
 
+    /// Its upper bits are the well-mixed ones.
     #[inline]
-    pub(crate) fn hash(&self) -> u32 {
-        self.hash
+    pub(crate) fn hash(&self) -> u64 {
+        let hash = self.part(0..SHORT).fold(self.state.into(), mix);
+        if self.is_short() {
+            return hash;
+        }
+        self.part(SHORT..WORDS).fold(hash, mix)
+    }
+
+    #[inline]
+    fn is_short(&self) -> bool {
+        usize::from(self.used) <= SHORT
+    }
+
+    /// Some of the words, two at a time.
+    #[inline(always)]
+    fn part(&self, range: Range<usize>) -> impl Iterator<Item = u64> + '_ {
+        let pairs = self.words.get(range).unwrap_or(&[]).chunks_exact(2);
+        pairs.map(|pair| match *pair {
+            [low, high] => u64::from(high) << 32 | u64::from(low),
+            _ => 0,
+        })
     }
 
     pub(crate) fn state(&self) -> u8 {
@@ -99,7 +137,7 @@ impl Trace {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.frames == 0
+        self.used == 0
     }
 
     /// Whether a frame was turned away.
@@ -111,14 +149,15 @@ impl Trace {
 impl PartialEq for Trace {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        // A loop over the few words in use is shorter than a call of `memcmp()`.
-        (self.hash, self.used, self.state) == (other.hash, other.used, other.state)
-            && self.words().iter().zip(&other.words).all(|(a, b)| a == b)
+        let same = |part: Range<usize>| self.part(part.clone()).eq(other.part(part));
+        (self.used, self.state) == (other.used, other.state)
+            && same(0..SHORT)
+            && (self.is_short() || same(SHORT..WORDS))
     }
 }
 
-/// Takes a word into a hash, whose upper bits are the well-mixed ones.
+/// Takes a word into a hash.
 #[inline]
-pub(crate) fn mix(hash: u32, word: u32) -> u32 {
-    (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b1)
+pub(crate) fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

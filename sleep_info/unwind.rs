@@ -4,68 +4,56 @@
 
 use super::trace::{Frame, Trace};
 use crate::{
-    arch::backtrace::{walk_running, Lost, Sink, Walker},
-    kapi::{context::Entered, sched::Task},
+    arch::backtrace::{walk_running, Lost, Walker},
+    kapi::{context::Entered, record::own_text, sched::Task},
 };
 use core::ops::Range;
 
-struct Filler<'a> {
-    trace: &'a mut Trace,
-    own_text: Range<usize>,
-    /// Frames are left out until this one comes.
-    awaited: Option<usize>,
-}
-
-impl Sink for Filler<'_> {
-    #[inline]
-    fn push(&mut self, address: usize, interrupted: bool) -> bool {
-        self.awaited = self.awaited.filter(|&awaited| awaited != address);
-        self.awaited.is_some()
-            || self.own_text.contains(&address)
-            || self.trace.push(Frame {
-                address,
-                interrupted,
-            })
-    }
-
-    #[inline]
-    fn clear(&mut self) {
-        *self.trace = Trace::new(self.trace.state());
-    }
-}
-
-/// Adds the frames of a task that is off its CPU.
+/// Returns whether there is room for more.
 #[inline]
+fn add(trace: &mut Trace, own_text: &Range<usize>, address: usize, interrupted: bool) -> bool {
+    own_text.contains(&address)
+        || trace.push(Frame {
+            address,
+            interrupted,
+        })
+}
+
+/// Fills an empty trace with the frames of a task that is off its CPU.
+#[inline(always)]
 pub(super) fn sleeper(
     entered: &Entered,
     walker: &Walker,
-    own_text: &Range<usize>,
     task: &Task,
     trace: &mut Trace,
 ) -> Result<(), Lost> {
-    let mut filler = Filler {
-        trace,
-        own_text: own_text.clone(),
-        awaited: None,
-    };
-    walker.walk(entered, task, &mut filler)
+    if trace.fill(|room| walker.repeat(entered, task, room)) {
+        return Ok(());
+    }
+    new_sleeper(entered, walker, task, trace)
 }
 
-/// Adds the frames of the running code from `first`, which is one of them, outwards.
-pub(super) fn caller(
+#[inline(never)]
+fn new_sleeper(
     entered: &Entered,
-    own_text: &Range<usize>,
-    first: usize,
+    walker: &Walker,
+    task: &Task,
     trace: &mut Trace,
 ) -> Result<(), Lost> {
-    let mut filler = Filler {
-        trace,
-        own_text: own_text.clone(),
-        awaited: Some(first),
-    };
-    let outcome = walk_running(entered, &mut filler);
-    if filler.trace.is_empty() {
-        filler.push(first, false);
+    let own_text = own_text();
+    walker.walk(entered, task, |address, interrupted| {
+        add(trace, &own_text, address, interrupted)
+    })
+}
+
+/// Fills an empty trace with the frames of the running code, from `first` outwards.
+pub(super) fn caller(entered: &Entered, first: usize, trace: &mut Trace) -> Result<(), Lost> {
+    let own_text = own_text();
+    let outcome = walk_running(entered, |address, interrupted| {
+        (trace.is_empty() && address != first) || add(trace, &own_text, address, interrupted)
+    });
+    if trace.is_empty() {
+        add(trace, &own_text, first, false);
         return Err(Lost);
     }
     outcome

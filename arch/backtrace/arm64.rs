@@ -25,7 +25,7 @@ pub(crate) fn text_origin() -> usize {
 }
 
 /// Starts with some frames of the caller's.
-pub(crate) fn walk_running(_: &Entered, sink: &mut impl Sink) -> Result<(), Lost> {
+pub(crate) fn walk_running(_: &Entered, sink: impl Sink) -> Result<(), Lost> {
     let mut addresses = [0; MAX_ADDRESSES];
     // SAFETY: The array has room for that many.
     let count =
@@ -33,9 +33,9 @@ pub(crate) fn walk_running(_: &Entered, sink: &mut impl Sink) -> Result<(), Lost
     pass_on(&addresses, count, sink)
 }
 
-fn pass_on(addresses: &[usize], count: u32, sink: &mut impl Sink) -> Result<(), Lost> {
+fn pass_on(addresses: &[usize], count: u32, mut sink: impl Sink) -> Result<(), Lost> {
     let mut found = addresses.iter().take(count as usize);
-    found.all(|&address| sink.push(address, !follows_call(address)));
+    found.all(|&address| sink(address, !follows_call(address)));
     (count != 0).then_some(()).ok_or(Lost)
 }
 
@@ -49,13 +49,13 @@ impl Walker {
     /// To be called when text goes. There is nothing to forget.
     pub(crate) fn forget(&self) {}
 
+    /// There is no quicker way than the walk.
+    pub(crate) fn repeat(&self, _: &Entered, _: &Task, _: &mut [u32]) -> Option<usize> {
+        None
+    }
+
     #[inline]
-    pub(crate) fn walk(
-        &self,
-        entered: &Entered,
-        task: &Task,
-        sink: &mut impl Sink,
-    ) -> Result<(), Lost> {
+    pub(crate) fn walk(&self, entered: &Entered, task: &Task, sink: impl Sink) -> Result<(), Lost> {
         let stack = Stack::of(entered, task)?;
         // SAFETY: The task is valid.
         if unsafe { bindings::rst_task_has_redirected_returns(task.raw()) } {
@@ -66,7 +66,7 @@ impl Walker {
 }
 
 #[inline]
-fn follow_records(task: &Task, stack: &Stack<'_>, sink: &mut impl Sink) -> Option<()> {
+fn follow_records(task: &Task, stack: &Stack<'_>, mut sink: impl Sink) -> Option<()> {
     let user_registers = stack.top().wrapping_sub(bindings::RST_REGS_SIZE);
     let last = user_registers.wrapping_add(bindings::RST_REGS_RECORD);
 
@@ -85,7 +85,7 @@ fn follow_records(task: &Task, stack: &Stack<'_>, sink: &mut impl Sink) -> Optio
         if next <= record {
             return None;
         }
-        if !sink.push(plain_address(address), interrupted) {
+        if !sink(plain_address(address), interrupted) {
             break;
         }
         record = next;
@@ -94,7 +94,7 @@ fn follow_records(task: &Task, stack: &Stack<'_>, sink: &mut impl Sink) -> Optio
 }
 
 #[inline(never)]
-fn unwind(task: &Task, sink: &mut impl Sink) -> Result<(), Lost> {
+fn unwind(task: &Task, sink: impl Sink) -> Result<(), Lost> {
     let mut addresses = [0; MAX_ADDRESSES];
     // SAFETY: The task is valid, and the array has room for that many.
     let count = unsafe {

@@ -51,21 +51,46 @@ impl Rule {
         !matches!(self, Self::Fixed { saved, .. } if saved.count_ones() > 1)
     }
 
-    fn pack(self) -> u32 {
-        match self {
-            Self::Fixed { size, saved } => u32::from(size) << 16 | u32::from(saved) << 8 | 1,
-            Self::Framed => 2,
-            Self::Outermost { depth } => u32::from(depth) << 16 | 3,
-        }
+    fn pack(self) -> Packed {
+        let (kind, saved, size) = match self {
+            Self::Fixed { size, saved } => (FIXED, saved, size),
+            Self::Framed => (FRAMED, 0, 0),
+            Self::Outermost { depth } => (OUTERMOST, 0, depth),
+        };
+        Packed(u32::from(size) << 16 | u32::from(saved) << 8 | u32::from(kind))
+    }
+}
+
+const FIXED: u8 = 1;
+const FRAMED: u8 = 2;
+const OUTERMOST: u8 = 3;
+
+/// A rule as a slot holds it. A walk that never makes a [`Rule`] of it is a third shorter.
+#[derive(Clone, Copy)]
+struct Packed(u32);
+
+impl Packed {
+    #[inline]
+    fn kind(self) -> u8 {
+        self.0 as u8
     }
 
     #[inline]
-    fn unpack(bits: u32) -> Option<Self> {
-        let (size, saved) = ((bits >> 16) as u16, (bits >> 8) as u8);
-        match bits as u8 {
-            1 => Some(Self::Fixed { size, saved }),
-            2 => Some(Self::Framed),
-            3 => Some(Self::Outermost { depth: size }),
+    fn saved(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
+    #[inline]
+    fn size(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    fn unpack(self) -> Option<Rule> {
+        let (size, saved) = (self.size(), self.saved());
+        match self.kind() {
+            FIXED => Some(Rule::Fixed { size, saved }),
+            FRAMED => Some(Rule::Framed),
+            OUTERMOST => Some(Rule::Outermost { depth: size }),
             _ => None,
         }
     }
@@ -78,6 +103,10 @@ fn pushed_word(top: usize, push: u32) -> usize {
 /// The value of `rbp`, if all the words in which the frame below `top` may have saved it agree.
 #[inline]
 fn saved_rbp(top: usize, saved: u8, word: impl Fn(usize) -> Option<usize>) -> Option<usize> {
+    // Compilers push it first.
+    if saved == 1 {
+        return word(pushed_word(top, 0));
+    }
     let candidate = |bits: u8| word(pushed_word(top, bits.trailing_zeros()));
     let rbp = candidate(saved)?;
     let mut others = saved & saved.wrapping_sub(1);
@@ -92,7 +121,7 @@ fn saved_rbp(top: usize, saved: u8, word: impl Fn(usize) -> Option<usize>) -> Op
 
 /// A cache that all CPUs read and fill without a lock.
 ///
-/// A slot holds a rule below the lower half of its address. The upper half is the same for all text.
+/// A slot holds a rule above the lower half of its address. The upper half is the same for all text.
 pub(crate) struct Rules<S>(S);
 
 impl<S: Deref<Target = [AtomicU64; SLOTS]>> Rules<S> {
@@ -108,12 +137,17 @@ impl<S: Deref<Target = [AtomicU64; SLOTS]>> Rules<S> {
     }
 
     #[inline]
-    pub(crate) fn get(&self, address: usize) -> Option<Rule> {
+    fn packed(&self, address: usize) -> Option<Packed> {
         let [first, second] = self.pair(address);
         let holds = |slot: &AtomicU64| {
-            Some(slot.load(Relaxed)).filter(|&bits| (bits >> 32) as u32 == address as u32)
+            Some(slot.load(Relaxed)).filter(|&bits| bits as u32 == address as u32)
         };
-        Rule::unpack(holds(first).or_else(|| holds(second))? as u32)
+        let bits = holds(first).or_else(|| holds(second))?;
+        Some(Packed((bits >> 32) as u32))
+    }
+
+    pub(crate) fn get(&self, address: usize) -> Option<Rule> {
+        self.packed(address)?.unpack()
     }
 
     pub(crate) fn learn(&self, address: usize, rule: Rule) {
@@ -127,9 +161,9 @@ impl<S: Deref<Target = [AtomicU64; SLOTS]>> Rules<S> {
             _ => rule,
         };
         let [first, second] = self.pair(address);
-        let new = (address as u64) << 32 | u64::from(rule.pack());
+        let new = u64::from(rule.pack().0) << 32 | u64::from(address as u32);
         let old = first.swap(new, Relaxed);
-        if old != 0 && old >> 32 != new >> 32 {
+        if old != 0 && old as u32 != new as u32 {
             second.store(old, Relaxed);
         }
     }
@@ -140,48 +174,44 @@ impl<S: Deref<Target = [AtomicU64; SLOTS]>> Rules<S> {
         }
     }
 
-    /// Gives `visit` the return address of each frame but the first, for as long as it wants more.
+    /// Fills `room` with the lower half of the return address of each frame but the first.
     ///
-    /// The first frame starts at `rsp`, above its return address and `rbp`. Returns `None` at an
-    /// address without a rule, such as one that function_graph or a kretprobe has put there.
+    /// Positions count from the `bottom` of a stack of `size` bytes. The first frame starts at
+    /// `rsp`, above its return address and `rbp`. Returns how many frames there are, or one more
+    /// than fit. Returns `None` at an address without a rule, such as one that function_graph or a
+    /// kretprobe has put there.
     #[inline]
     pub(crate) fn walk(
         &self,
         mut rsp: usize,
-        stack_top: usize,
+        (bottom, size): (usize, usize),
         word: impl Fn(usize) -> Option<usize>,
-        mut visit: impl FnMut(usize) -> bool,
-    ) -> Option<()> {
-        let mut rule = self.get(word(rsp.wrapping_sub(WORD))?)?;
+        room: &mut [u32],
+    ) -> Option<usize> {
+        let mut count = 0;
+        let mut rule = self.packed(word(rsp.wrapping_sub(WORD))?)?;
         let (mut saver_top, mut saver_bits) = (rsp, 1);
         loop {
-            let top = match rule {
-                Rule::Fixed { size, saved } => {
-                    let top = rsp.wrapping_add(size.into());
-                    if saved != 0 {
-                        (saver_top, saver_bits) = (top, saved);
-                    }
-                    top
+            if rule.kind() == FIXED {
+                rsp = rsp.wrapping_add(rule.size().into());
+                if rule.saved() != 0 {
+                    (saver_top, saver_bits) = (rsp, rule.saved());
                 }
-                Rule::Framed => {
-                    let top = saved_rbp(saver_top, saver_bits, &word)?.wrapping_add(2 * WORD);
-                    (saver_top, saver_bits) = (top, 1);
-                    top
-                }
-                Rule::Outermost { depth } => {
-                    return (stack_top.wrapping_sub(rsp) == depth.into()).then_some(());
-                }
-            };
-            // With the bounds of `word`, this ends the loop on any stack.
-            if top <= rsp {
-                return None;
+            } else if rule.kind() == FRAMED {
+                let rbp = saved_rbp(saver_top, saver_bits, &word)?;
+                rsp = rbp.wrapping_sub(bottom).wrapping_add(2 * WORD);
+                (saver_top, saver_bits) = (rsp, 1);
+            } else {
+                let depth = size.wrapping_sub(rsp);
+                return (rule.kind() == OUTERMOST && depth == rule.size().into()).then_some(count);
             }
-            rsp = top;
             let address = word(rsp.wrapping_sub(WORD))?;
-            rule = self.get(address)?;
-            if !visit(address) {
-                return Some(());
+            rule = self.packed(address)?;
+            match room.get_mut(count) {
+                Some(half) => *half = address as u32,
+                None => return Some(count + 1),
             }
+            count += 1;
         }
     }
 }

@@ -23,11 +23,11 @@ pub(crate) fn text_origin() -> usize {
 }
 
 /// Starts with some frames of the caller's.
-pub(crate) fn walk_running(_: &Entered, sink: &mut impl Sink) -> Result<(), Lost> {
+pub(crate) fn walk_running(_: &Entered, mut sink: impl Sink) -> Result<(), Lost> {
     let in_this_frame = 0;
     // SAFETY: The running task is valid, and this frame and those above it outlive the cursor.
     let mut cursor = unsafe { Cursor::new(bindings::rst_current(), &in_this_frame) };
-    while cursor.step()? && sink.push(cursor.address()?, cursor.is_interrupted()) {}
+    while cursor.step()? && sink(cursor.address()?, cursor.is_interrupted()) {}
     Ok(())
 }
 
@@ -118,31 +118,34 @@ impl Walker {
         self.rules.clear();
     }
 
-    #[inline]
+    /// Tries to walk as [`Self::walk`] has before, and fills `room` with offsets from
+    /// [`text_origin`]. Returns the number of frames, or one more than fit.
+    ///
+    /// It fails at any frame that was interrupted or is this module's.
+    #[cfg(CONFIG_UNWINDER_ORC)]
+    #[inline(always)]
+    pub(crate) fn repeat(&self, entered: &Entered, task: &Task, room: &mut [u32]) -> Option<usize> {
+        let stack = Stack::of(entered, task).ok()?;
+        let rsp = task
+            .saved_frame()
+            .wrapping_add(bindings::RST_SWITCH_FRAME_SIZE);
+        let extent = (stack.bottom, crate::kapi::task::THREAD_SIZE);
+        let word = |offset| stack.word_at(offset);
+        (self.rules).walk(rsp.wrapping_sub(stack.bottom), extent, word, room)
+    }
+
+    #[cfg(not(CONFIG_UNWINDER_ORC))]
+    pub(crate) fn repeat(&self, _: &Entered, _: &Task, _: &mut [u32]) -> Option<usize> {
+        None
+    }
+
     pub(crate) fn walk(
         &self,
         entered: &Entered,
         task: &Task,
-        sink: &mut impl Sink,
+        mut sink: impl Sink,
     ) -> Result<(), Lost> {
-        let stack = Stack::of(entered, task)?;
-        #[cfg(CONFIG_UNWINDER_ORC)]
-        {
-            let rsp = task
-                .saved_frame()
-                .wrapping_add(bindings::RST_SWITCH_FRAME_SIZE);
-            let word = |address| stack.word(address);
-            let visit = |address| sink.push(address, false);
-            if self.rules.walk(rsp, stack.top(), word, visit).is_some() {
-                return Ok(());
-            }
-            sink.clear();
-        }
-        self.unwind(task, &stack, sink)
-    }
-
-    #[inline(never)]
-    fn unwind(&self, task: &Task, stack: &Stack<'_>, sink: &mut impl Sink) -> Result<(), Lost> {
+        let stack = &Stack::of(entered, task)?;
         let mut cursor = Cursor::off_cpu(task, stack);
         let mut wanted = true;
         loop {
@@ -157,7 +160,7 @@ impl Walker {
             if !wanted || !step? {
                 return Ok(());
             }
-            wanted = sink.push(cursor.address()?, cursor.is_interrupted());
+            wanted = sink(cursor.address()?, cursor.is_interrupted());
         }
     }
 
@@ -166,6 +169,9 @@ impl Walker {
         let address = before.state.ip;
         // Where code was interrupted, the unwinder looks at another instruction.
         if before.state.signal || self.rules.get(address).is_some_and(Rule::is_certain) {
+            return;
+        }
+        if crate::kapi::record::own_text().contains(&address) {
             return;
         }
         if let Some(rule) = rule_of(stack, before, after) {

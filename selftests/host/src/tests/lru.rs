@@ -4,10 +4,9 @@ use super::seeded;
 use crate::sleep_info::{
     lru::{Index, Shard, Snapshot},
     tally::Calls,
-    trace::{Frame, Trace},
+    trace::{mix, Frame, Trace},
 };
 use proptest::prelude::*;
-use std::collections::HashMap;
 
 const TEXT: usize = 0xffff_ffff_8100_0000;
 
@@ -146,11 +145,14 @@ fn the_33rd_evicts_the_least_recently_used_though_the_clock_stands() {
 
 #[test]
 fn chains_with_the_same_hash_stay_apart() {
-    let chain = |number: usize| trace_of(&[TEXT + number, TEXT + number * number % 0xff_fffb]);
-    let mut hashes = HashMap::new();
-    let (first, second) = (0..1 << 22)
-        .find_map(|number| Some((hashes.insert(chain(number).hash(), number)?, number)))
-        .unwrap();
+    // The second pair of frames makes up for the difference in the first.
+    let chain = |number: usize| {
+        let pair = mix(b'S'.into(), 0x8100_0000_8100_0000 + number as u64).rotate_left(5);
+        let [low, high] = [pair as u32, (pair >> 32) as u32].map(|half| !0 << 32 | half as usize);
+        trace_of(&[TEXT + number, TEXT, low, high])
+    };
+    let (first, second) = (1, 2);
+    assert_eq!(chain(first).hash(), chain(second).hash());
 
     let mut table = Table::new(32, 1);
     for number in [first, second, second] {

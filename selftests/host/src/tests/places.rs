@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use std::collections::BTreeMap;
 
 const SLAB: usize = 0xffff_8880_0400_0000;
+const SIZES: [usize; 3] = [4096, 6848, 13440];
 
 proptest! {
     #![proptest_config(seeded(40))]
@@ -17,7 +18,7 @@ proptest! {
         for key in toggles.into_iter().map(|task| SLAB + task * task * 64) {
             prop_assert_eq!(places.find(key), model.get(&key).copied());
             if model.remove(&key).is_some() {
-                prop_assert!(places.may_have(key));
+                prop_assert!(places.may_have([key]));
                 prop_assert!(places.remove(key).is_some());
             } else {
                 let place = places.insert(key);
@@ -33,15 +34,17 @@ proptest! {
 
 /// Tasks lie in slabs of 32 KiB, whose size depends on the configuration and the processor.
 #[test]
-fn the_largest_limit_is_reached_and_removals_leave_no_trace() {
-    const LIMIT: usize = 1 << 18;
-    for size in [2432, 4096, 6848, 10240, 13440] {
+fn each_limit_is_reached_and_removals_leave_no_trace() {
+    for (limit, size) in (11..=18).flat_map(|bits| SIZES.map(|size| (1 << bits, size))) {
         let each = 32768 / size;
-        let key = |task: usize| SLAB + task / each * 3 * 32768 + task % each * size;
-        let places = Places::new(LIMIT).unwrap();
-        assert!((0..LIMIT).all(|task| places.insert(key(task)).is_some()));
-        assert_eq!(places.insert(key(LIMIT)), None);
-        assert!((0..LIMIT).all(|task| places.remove(key(task)).is_some()));
-        assert!(!(0..LIMIT).any(|task| places.may_have(key(task))));
+        let key = |task: usize| SLAB + task / each * 32768 + task % each * size;
+        let places = Places::new(limit).unwrap();
+        assert!(
+            (0..limit).all(|task| places.insert(key(task)).is_some()),
+            "{limit} of {size}"
+        );
+        assert_eq!(places.insert(key(limit)), None);
+        assert!((0..limit).all(|task| places.remove(key(task)).is_some()));
+        assert!(!(0..limit).any(|task| places.may_have([key(task)])));
     }
 }

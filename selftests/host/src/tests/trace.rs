@@ -34,3 +34,37 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn every_frame_tells_traces_apart_however_they_were_filled() {
+    let pushed = |halves: &[u32]| {
+        let mut trace = Trace::new(b'S');
+        for &half in halves {
+            let (address, interrupted) = (!0 << 32 | half as usize, false);
+            trace.push(Frame {
+                address,
+                interrupted,
+            });
+        }
+        trace
+    };
+    for len in 1..=MAX_FRAMES + 1 {
+        let mut filled = Trace::new(b'S');
+        assert!(!filled.fill(|room| {
+            room.fill(9);
+            None
+        }));
+        assert!(filled.fill(|room| {
+            room.iter_mut().take(len).for_each(|half| *half = 7);
+            Some(len)
+        }));
+        let same = pushed(&vec![7; len]);
+        assert!(filled == same && filled.hash() == same.hash());
+        assert_eq!(filled.is_truncated(), len > MAX_FRAMES);
+        for changed in 0..len.min(MAX_FRAMES) {
+            let mut halves = vec![7; len];
+            halves[changed] = 8;
+            assert!(filled != pushed(&halves));
+        }
+    }
+}

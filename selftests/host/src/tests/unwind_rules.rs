@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use std::collections::HashMap;
 
 const TOP: usize = 0xffff_c900_0000_4000;
+const SIZE: usize = 0x4000;
 const REGISTERS: u16 = 168;
 
 /// What a function does on entry. The numbers are words.
@@ -91,13 +92,16 @@ impl Machine {
     }
 
     fn walk(&self, rules: &Cache) -> Option<Vec<usize>> {
-        let mut found = Vec::new();
-        let word = |address| self.memory.get(&address).copied();
-        let visit = |address| {
-            found.push(address);
-            true
-        };
-        rules.walk(self.rsp + 16, TOP, word, visit).map(|()| found)
+        let mut room = [0; 20];
+        let bottom = TOP - SIZE;
+        let word = |offset| self.memory.get(&bottom.wrapping_add(offset)).copied();
+        let count = rules.walk(self.rsp + 16 - bottom, (bottom, SIZE), word, &mut room)?;
+        Some(
+            room[..count]
+                .iter()
+                .map(|&half| !0 << 32 | half as usize)
+                .collect(),
+        )
     }
 
     fn callers(&self) -> Vec<usize> {
