@@ -26,7 +26,8 @@ END {
 	beside_peer(sprintf("a sleep in a pipe hand-over (%.0f off)", time["off", 2] / sleeps["off", 2]), "global", 2)
 	beside_peer("the same with a full table", "full", 2)
 	beside_peer("in a ring of 100 threads", "global", 100)
-	beside_peer("in a ring of 1,000 threads", "global", 1000)
+	# Here each sleep lasts over 5 ms, and LatencyTOP ignores those.
+	row("in a ring of 1,000 threads", "", per_sleep("global", 1000), "%+.0f", "")
 	row("a sleep in a followed process", "", per_sleep("followed", 2), "%+.0f", "")
 	row("a switch of an unwatched task", "", added("unwatched", 2) / switches["unwatched", 2], "%+.0f", 80)
 	row("KiB for each watched thread", "", kilobytes, "%.1f", 16)

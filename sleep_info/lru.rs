@@ -152,7 +152,7 @@ impl<L: Label, T: Tally> Index<L, T> {
         ((label.mix_into(trace.hash()) >> 32) as usize).wrapping_mul(self.buckets.len()) >> 32
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, trace: &Trace, label: &L) -> Option<usize> {
         let mut place = *self.buckets.get(self.bucket(trace, label))?;
         // An entry is linked in only at the head, so the list has no loop.

@@ -90,7 +90,11 @@ impl Timeline {
     /// The thread leaves its CPU for `next`. Returns the span that this ends.
     #[inline]
     pub(crate) fn depart(&mut self, next: Phase, now: u64) -> Span {
-        let ended = self.so_far(now, || Phase::Running);
+        // Its arrival can have been missed: tracepoints are silent on a CPU that is not online.
+        let ended = Span {
+            phase: Phase::Running,
+            ..self.so_far(now, || Phase::Running)
+        };
         (self.phase, self.since) = (next, ended.to);
         ended
     }

@@ -27,7 +27,11 @@ pub(super) fn sleeper(
     task: &Task,
     trace: &mut Trace,
 ) -> Result<(), Lost> {
-    if trace.fill(|room| walker.repeat(entered, task, room)) {
+    let is_known = trace.fill(
+        #[inline(always)]
+        |room| walker.repeat(entered, task, room),
+    );
+    if is_known {
         return Ok(());
     }
     new_sleeper(entered, walker, task, trace)

@@ -90,6 +90,12 @@ fn an_unseen_thread_is_judged_by_its_first_event() {
 }
 
 #[test]
+fn a_missed_arrival_makes_no_sleep_without_a_backtrace() {
+    let ended = Timeline::new(ASLEEP, 0).depart(ASLEEP, 5);
+    assert_eq!(ended.phase, Phase::Running);
+}
+
+#[test]
 fn a_clock_that_is_behind_makes_no_time() {
     let mut timeline = Timeline::new(ASLEEP, 100);
     assert_eq!(timeline.arrive(90).length_since(0), 0);
