@@ -241,21 +241,26 @@ under_function_graph() {
 	hang_and_compare
 }
 
+keep_resetting() {
+	while :; do
+		put 0 /proc/sleep
+		watch_self
+		fixture tour 40
+	done
+}
+
 reset_during_reads() {
-	local reader
-	put 0 /proc/sleep
-	find_self
-	(while [ ! -e /tmp/enough ]; do put 0 /proc/sleep && watch_self && fixture tour 40; done) &
-	for reader in 1 2 3; do
-		fixture tour 20
-		nibble "$reader" 1 /proc/sleep sleep_tasks >/tmp/text
+	local seed
+	spawn keep_resetting
+	eventually grep -q path_ sleep_tasks
+	for seed in 1 2 3; do
+		nibble "$seed" 1 /proc/sleep sleep_tasks >/tmp/text
 		entries /tmp/text >/dev/null
 		table kind=thread >/tmp/table
 		adds_up /tmp/table
 	done
-	: >/tmp/enough
-	wait $!
-	rm /tmp/enough
+	kill $!
+	wait $! || true
 }
 
 one_snapshot() {

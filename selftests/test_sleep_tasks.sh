@@ -80,7 +80,6 @@ table_goes_with_task() {
 	expect_equal "$(watched)" ''
 }
 
-# The other tasks of this namespace have been given ids from 2.
 pid_namespace() {
 	spawn sleep 999
 	put $! sleep_tasks
@@ -240,7 +239,8 @@ put "$PID_MAX" /proc/sys/kernel/pid_max
 check "a table stays with a thread that calls exec" afresh exec_from_thread
 check "a followed process takes in its later threads and children" afresh follows_descendants
 check "and its present ones, unless they are followed already" afresh follows_present_ones
-check "exited threads past 4,095 are summed" afresh many_exits
-check "the 65th followed process is refused" afresh process_limit
-check "threads past the limit are refused or counted" afresh thread_limit
+# Under KASAN, so many tasks would take many minutes.
+check_if '!KASAN' "exited threads past 4,095 are summed" afresh many_exits
+check_if '!KASAN' "the 65th followed process is refused" afresh process_limit
+check_if '!KASAN' "threads past the limit are refused or counted" afresh thread_limit
 finish_sleeps
