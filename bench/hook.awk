@@ -27,6 +27,10 @@ END {
 	printf "%-42s %9s %9s   %s\n", "Instructions on " kernel, "C tracer", "ours", "target"
 	row("a traced call", c_call, added("ours", "call", "call"), "%+.1f",
 		x86 ? (has_c && c_call < 80 ? c_call / 10 : 8) : 0.6 * c_call)
+	if (!x86)
+		row("the same in the kernel's own text", added("c", "kernel_call", "kernel_call"),
+			added("ours", "kernel_call", "kernel_call"), "%+.1f",
+			0.6 * added("c", "kernel_call", "kernel_call"))
 	row("a call on an interrupt stack", has_c ? added("c", "irq_call", "irq_call") : "",
 		added("ours", "irq_call", "irq_call"), "%+.1f", x86 ? 14 : "")
 	overhead("tmpfs file loop", "file")
