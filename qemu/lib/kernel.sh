@@ -50,7 +50,8 @@ kernel_make_variables() {
 kernel_make() {
 	local variables
 	mapfile -t variables < <(kernel_make_variables)
-	make -C "$SOURCE" "O=$BUILD" -j"$JOBS" "${variables[@]}" "$@"
+	# An exported LLVM would have clang build the gcc kernel too.
+	env -u LLVM make -C "$SOURCE" "O=$BUILD" -j"$JOBS" "${variables[@]}" "$@"
 }
 
 # The fragments as one list of options, in which a later fragment overrides an earlier one.

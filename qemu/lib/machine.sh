@@ -22,7 +22,7 @@ ensure_qemu() {
 # machine_arguments CPUS MEMORY ICOUNT: sets MACHINE and the kernel's BOOT_ARGUMENTS.
 machine_arguments() {
 	# Emulating CPUs in parallel crashes guests that patch their text, so it must be asked for.
-	local threads=single clock=
+	local threads=single clock='' khz
 	[[ -z ${QEMU_PARALLEL:-} ]] || threads=multi
 	# With its checks, that kernel can need longer for a timer tick than the host's clock allows.
 	[[ $KERNEL != debug || $threads == multi ]] || clock=shift=3,sleep=on
@@ -35,7 +35,8 @@ machine_arguments() {
 		MACHINE+=(-M "microvm,acpi=off,rtc=on" -cpu "${QEMU_CPU:-qemu64}")
 		BOOT_ARGUMENTS+=" console=ttyS0 reboot=t no_timer_check tsc=reliable"
 		# Calibration is slow when instructions are counted, and fails on a busy host.
-		BOOT_ARGUMENTS+=" tsc_early_khz=$(guest_tsc_khz "$clock")"
+		khz=$(guest_tsc_khz "$clock")
+		BOOT_ARGUMENTS+=" tsc_early_khz=$khz lpj=$((khz * 1000 / $(sed -n 's/^CONFIG_HZ=//p' "$BUILD/.config")))"
 		;;
 	arm64)
 		MACHINE+=(-M "virt,gic-version=3" -cpu "${QEMU_CPU:-cortex-a57}")

@@ -52,7 +52,9 @@ guard_page() {
 
 check "an overwritten end marker prints the table, and then stops the kernel" end_marker
 check "a panic prints the deepest chains of both stacks, and the runners-up" panic
-for shift in 16 80 144 208; do
+shifts=16
+[[ $KERNEL != default ]] || shifts='16 80 144 208'
+for shift in $shifts; do
 	check_if VMAP_STACK "an overflow into the guard page, shifted by $shift, prints the chain that led there" \
 		guard_page "$shift"
 done

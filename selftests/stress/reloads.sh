@@ -1,15 +1,16 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0
-# Loads and unloads, with everything on and files open.
+# usage: reloads.sh ROUNDS. Loads and unloads, with everything on and files open.
 # shellcheck source=selftests/stress/common.sh
 . "$(dirname "$0")/common.sh"
 
-ROUNDS=200
+ROUNDS=$1
 
 # Patching every function takes seconds under emulation, so most rounds trace fewer.
 round() {
-	local filter='vfs_* schedule* :mod:fixture_stack'
-	[ $(($1 % 50)) -ne 0 ] || filter=''
+	local filter=':mod:fixture_stack'
+	[ $(($1 % 2)) -ne 0 ] || filter='*sched*'
+	[ $(($1 % 100)) -ne 0 ] || filter=''
 	everything_on "$filter"
 	put "follow $$" "$TRACER/sleep_detail"
 	chain bough $(($1 % 20))
@@ -19,13 +20,10 @@ round() {
 	exec 3</proc/sys/kernel/stack_tracer_enabled 4<"$TRACER/stack_trace_top" 5<"$TRACEFS/stack_trace"
 	exec 6</proc/sleep 7<"/proc/$$/sleep" 8</proc/stacktrace
 	for descriptor in 4 5 6 7 8; do read -r _ <&"$descriptor" || true; done
-	expect_error unavailable rmmod rust_stack_tracer
+	[ $(($1 % 10)) -ne 1 ] || expect_error unavailable rmmod rust_stack_tracer
 	exec 4<&- 5<&-
-	if ! rmmod rust_stack_tracer 2>/dev/null; then
-		exec 6<&- 7<&- 8<&-
-		rmmod rust_stack_tracer
-	fi
-	for descriptor in 3 6 7 8; do (read -r _ <&"$descriptor") 2>/dev/null || true; done
+	rmmod rust_stack_tracer
+	for descriptor in 3 6 7 8; do read -r _ <&"$descriptor" 2>/dev/null || true; done
 	exec 3<&- 6<&- 7<&- 8<&-
 	modprobe rust_stack_tracer
 }

@@ -5,11 +5,12 @@
 . "$(dirname "$0")/common.sh"
 
 scribbled() {
-	local said
+	local said rounds=300
 	# A narrow filter keeps each accepted write to a switch from patching the whole kernel.
 	everything_on chain_probe
-	case $1 in *filter) put 0 enabled ;; esac
-	said=$(scribble "$SEED" 300 "$1")
+	# Each pattern has ftrace look up the name of every function.
+	case $1 in *filter) put 0 enabled && rounds=60 ;; esac
+	said=$(scribble "$SEED" "$rounds" "$1")
 	note "$1: $said"
 	cat "$1" >/dev/null
 }
