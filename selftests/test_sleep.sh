@@ -81,11 +81,13 @@ evicts_least_recent() {
 	adds_up /tmp/table
 }
 
+# An entry that is evicted during the read leaves a gap.
+shows_512() { table kind=global >/tmp/table && [ "$(grep -c '^entry' /tmp/table)" = 512 ]; }
+
 global_holds_512() {
 	put 0 /proc/sleep
 	fixture tour 700
-	table kind=global >/tmp/table
-	expect_equal "$(grep -c '^entry' /tmp/table)" 512
+	eventually shows_512
 	expect_between "$(field entries ^evicted /tmp/table)" 188 "$(counter entries_evicted)"
 	paths /proc/sleep >/tmp/paths
 	expect_match " $(seq 300 699 | sed 's/$/:1/' | xargs)\$" /tmp/paths
@@ -266,6 +268,7 @@ reset_during_reads() {
 one_snapshot() {
 	put 0 /proc/sleep
 	fixture tour 30
+	# shellcheck disable=SC2094 # That is the point.
 	{
 		dd bs=7 count=1 2>/dev/null
 		put off /proc/sleep

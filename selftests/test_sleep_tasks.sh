@@ -120,7 +120,7 @@ reused_pid() {
 	pid=$!
 	put "$pid" sleep_tasks
 	put "follow $pid" sleep_detail
-	has_config !PROC_PID_SLEEP || exec 3<"/proc/$pid/sleep" 4>"/proc/$pid/sleep"
+	has_config !PROC_PID_SLEEP || exec 3<>"/proc/$pid/sleep"
 	kill "$pid"
 	wait "$pid" || true
 
@@ -131,7 +131,7 @@ reused_pid() {
 	expect_equal "$(watched) $(entries sleep_tasks)" "$pid "
 	if has_config PROC_PID_SLEEP; then
 		expect_error 'No such process' cat <&3
-		expect_error 'No such process' sh -c 'echo off >&4'
+		expect_error 'No such process' sh -c 'echo off >&3'
 	fi
 	put "follow $pid" sleep_detail
 	table kind=process >/tmp/table
