@@ -30,7 +30,7 @@ pub(crate) struct Access {
 /// The behaviour of a file. All methods run in process context.
 pub(crate) trait File: Send + Sync + 'static {
     /// What each open descriptor remembers.
-    type Open: Send;
+    type Open: Send + Unpin;
 
     fn open(&self, access: Access) -> Result<Self::Open>;
 
