@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 # Finds the host's tools, and fetches those that are missing.
 
-# shellcheck source=scripts/apt.sh
+# shellcheck source=scripts/apt.sh disable=SC2153
 . "$ROOT/scripts/apt.sh"
 
 PATH=$PATH:/usr/sbin:/sbin

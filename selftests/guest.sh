@@ -12,6 +12,7 @@ FIXTURES=$HERE
 [ ! -d "$HERE/fixtures" ] || FIXTURES=$HERE/fixtures
 
 TRACER=/sys/kernel/debug/rust_stack_tracer
+# shellcheck disable=SC2034 # For the tests.
 TRACEFS=/sys/kernel/tracing
 
 # require OPTION...: ends a file of tests that are not for this kernel.

@@ -7,7 +7,7 @@
 CHAINS=/sys/kernel/debug/fixture_stack
 BRANCH=/sys/kernel/debug/fixture_branch
 SYSCTL=/proc/sys/kernel/stack_tracer_enabled
-load_fixture fixture_stack && load_fixture fixture_branch || fail "Bail out! No fixtures."
+{ load_fixture fixture_stack && load_fixture fixture_branch; } || fail "Bail out! No fixtures."
 
 settings() {
 	(cd "$TRACER" && grep '' enabled stack_floor stack_warn_size stack_trace_filter "$@")

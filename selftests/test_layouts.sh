@@ -32,7 +32,7 @@ above_locals() {
 every_stage() {
 	local stage=0 size
 	for size in 0 64 1088 64 0; do
-		sizes_at fixup_exception stage $stage
+		sizes_at fixup_exception stage "$stage"
 		expect_match " el1h_64_sync=3[0-9][0-9] staged=$size staged_caller=400 run_stage=" /tmp/sizes
 		expect_no_match unknown /tmp/sizes
 		stage=$((stage + 1))

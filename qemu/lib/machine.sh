@@ -3,6 +3,7 @@
 # The emulated machine.
 
 # Sets QEMU to the command that starts the emulator.
+# shellcheck disable=SC2034 # For the caller.
 ensure_qemu() {
 	local program=qemu-system-x86_64 package=qemu-system-x86
 	[[ $KERNEL_ARCH == x86_64 ]] || program=qemu-system-aarch64 package=qemu-system-arm

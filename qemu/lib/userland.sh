@@ -40,6 +40,7 @@ cross_arguments() {
 }
 
 # Sets BUSYBOX to a static busybox for the guest.
+# shellcheck disable=SC2034 # For the caller.
 ensure_busybox() {
 	if is_cross; then
 		ensure_sysroot

@@ -7,6 +7,7 @@
 
 SEED=${SEED:-1}
 RANDOM=$SEED
+# shellcheck disable=SC2034 # For the tests.
 TABLES="$TRACER/stack_trace $TRACER/stack_trace_irq $TRACER/stack_trace_top"
 
 # Every file that the module serves. The task's is that of the test's main shell.
@@ -25,6 +26,7 @@ writable_files() {
 }
 
 # pick WORD...: sets `picked` to one of them.
+# shellcheck disable=SC2034
 pick() {
 	shift $((RANDOM % $#))
 	picked=$1
