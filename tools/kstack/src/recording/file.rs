@@ -38,10 +38,15 @@ impl Recording {
 
     /// Reads JSON, or else the tables in `text`.
     pub fn parse(text: &str) -> Result<Self> {
+        let fenced = text
+            .trim()
+            .strip_prefix("```")
+            .and_then(|rest| rest.split_once('\n'));
+        let json = fenced.map_or(text, |(_, rest)| rest.trim_end_matches('`'));
         // A table pasted into an issue tracker may start with `{code}`.
-        let after_brace = text.trim_start().strip_prefix('{').map(str::trim_start);
+        let after_brace = json.trim_start().strip_prefix('{').map(str::trim_start);
         if after_brace.is_some_and(|rest| rest.is_empty() || rest.starts_with(['"', '}'])) {
-            return Self::from_json(text);
+            return Self::from_json(json);
         }
         let tables = table::parse(text)?;
         let Some(deepest) = tables.chains.iter().map(|chain| chain.depth).max() else {

@@ -40,6 +40,16 @@ fn format_1_is_read_without_loss() {
 }
 
 #[test]
+fn a_recording_is_read_as_mail_and_markdown_leave_it() {
+    for text in [KEPT.replace('\n', "\r\n"), format!("```json\n{KEPT}```\n")] {
+        assert_eq!(
+            Recording::parse(&text).unwrap(),
+            Recording::parse(KEPT).unwrap()
+        );
+    }
+}
+
+#[test]
 fn the_summary_says_what_is_left() {
     let depth = number(&kept()["chains"][0]["depth"]);
     let table = scratch().run("kstack report recording-1.json");
