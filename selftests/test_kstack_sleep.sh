@@ -24,7 +24,7 @@ timed() {
 accounted() {
 	local elapsed own
 	exits 0 kstack sleep -o sleeps.json -- sh -c 'sleep 1; sleep 0.5 | cat; true'
-	expect_match '^ *[0-9.]+ m?s .* sh +sleep \([0-9]+\) +do_wait' stdout
+	expect_match '^ *[0-9.]+ m?s .* cat +sleep \([0-9]+\) +[a-z_]*pipe_read' stdout
 	expect_match 'all 4 threads' stdout
 	expect_equal "$(sum total_ns sleeps.json)" "$(sum slept_ns sleeps.json)"
 	expect_equal "$(sum elapsed_ns sleeps.json)" \
