@@ -51,14 +51,17 @@ off_unpatches() {
 
 # These include what the scheduler's probes and the counting itself call.
 busy_functions() {
+	put 0 /proc/stacktrace
 	put 0 /proc/sleep
-	put 'record_probe *unwind* *stack_trace* _raw_spin_* *schedule*' stacktrace_filter
+	put '*unwind* *stack_trace* _raw_spin_* *schedule*' stacktrace_filter
 	put 1 enabled
 	fixture naps 20
-	put 'often 7' "$RECORD"
 	put '' stacktrace_filter
 	put 0 enabled
-	expect_equal "$(count_at '0 record_probe' /proc/stacktrace) $(paths /proc/sleep)" '7 0:20'
+	expect_equal "$(paths /proc/sleep)" 0:20
+	entries /proc/stacktrace | cut -d ' ' -f 4 | sort -u >/tmp/functions
+	expect_match . /tmp/functions
+	expect_equal "$(grep -vE 'unwind|stack_trace|^_raw_spin_|schedule' /tmp/functions)" ''
 	expect_no_match 'rust_stack_tracer\]' /proc/stacktrace
 	expect_equal "$(counter skipped_lock_busy)" 0
 }
