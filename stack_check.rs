@@ -78,7 +78,10 @@ impl Kind {
     }
 
     fn name(self) -> &'static str {
-        *self.of(&["task", "interrupt"])
+        match self {
+            Self::Task => "task",
+            Self::Irq => "interrupt",
+        }
     }
 }
 

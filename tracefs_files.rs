@@ -24,8 +24,11 @@ use plain_file::{expect_reset, PlainFile, Show, Store};
 
 const FILTER_MODE: u16 = 0o640;
 
+/// A file's name, and how it is read and written.
+type Description = (&'static CStr, Show<Control>, Option<Store<Control>>);
+
 /// The files of the module's directory that the C tracer has no counterpart of in tracefs.
-const OWN_FILES: [(&CStr, Show<Control>, Option<Store<Control>>); 8] = [
+const OWN_FILES: [Description; 8] = [
     (
         c"enabled",
         |control, out| writeln!(out, "{}", control.enabled()),
