@@ -18,6 +18,7 @@ use crate::{
     },
     symbols::{Names, Stored, Symbols},
 };
+use core::ops::Range;
 use kernel::prelude::*;
 use syntax::ModulePattern;
 
@@ -56,11 +57,23 @@ impl Filter {
         Ok(Self { sites, ..*self })
     }
 
-    /// Drops the sites whose code has gone. Returns whether there were any.
-    pub(crate) fn refresh(&mut self, names: &Names<'_>) -> bool {
-        let (before, epoch) = (self.sites.len(), self.epoch);
+    /// Drops the sites whose code may have gone since the filter was last looked at.
+    pub(crate) fn refresh(&mut self, names: &Names<'_>) {
+        let epoch = self.epoch;
+        self.drop_sites(names, |site| names.is_stale(site, epoch));
+    }
+
+    /// Drops the sites in `gone`, which has just been retired. Returns whether there were any.
+    ///
+    /// An installed filter hears of every range, so it need not rely on the log, which merges them.
+    pub(crate) fn lose(&mut self, gone: &Range<usize>, names: &Names<'_>) -> bool {
+        self.drop_sites(names, |site| gone.contains(&site))
+    }
+
+    fn drop_sites(&mut self, names: &Names<'_>, has_gone: impl Fn(usize) -> bool) -> bool {
+        let before = self.sites.len();
         retain(&mut self.sites, |site| {
-            !names.is_stale(site, epoch) && !went_with_boot(site)
+            !has_gone(site) && !went_with_boot(site)
         });
         self.epoch = names.epoch();
         self.lost_sites |= self.sites.len() != before;

@@ -82,10 +82,11 @@ fn apply_parameters(control: &Control) -> Result {
     let words = params::filter().split(|&byte| byte == b',' || filter::syntax::is_separator(byte));
     for word in words.filter(|word| !word.is_empty()) {
         if let Err(error) = filter.apply(word, control.symbols()) {
-            kapi::log::error(format_args!(
-                "filter: '{}' matches no function that can be traced",
-                Escaped(word)
-            ));
+            let cause = match error {
+                ENOMEM => "could not be matched for lack of memory",
+                _ => "matches no function that can be traced",
+            };
+            kapi::log::error(format_args!("filter: '{}' {cause}", Escaped(word)));
             // A built-in tracer gets no second chance, so it starts without that pattern.
             if cfg!(MODULE) {
                 return Err(error);
@@ -108,8 +109,8 @@ impl TextListener for AddressHolders {
         let mut names = self.symbols.names();
         let in_use = self.sleep_info.text_going(&range, &names);
         self.control.tracer.text_going(&range, &mut names, in_use);
-        names.retire(range);
-        self.control.text_gone(&names);
-        self.sleep_info.text_gone(&names);
+        names.retire(range.clone());
+        self.control.text_gone(&range, &names);
+        self.sleep_info.text_gone(&range, &names);
     }
 }

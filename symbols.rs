@@ -115,12 +115,13 @@ impl Names<'_> {
     /// The name that the address had when it was stored, if it is known.
     pub(crate) fn name(&mut self, stored: Stored) -> Option<&[u8]> {
         let Resolver { kept, buffer } = &mut *self.resolver;
-        match find(kept, stored) {
-            None if self.gone.is_stale(stored.address, stored.epoch) => None,
-            None => Some(buffer.name(stored.address, stored.style))
-                .filter(|name| !name.starts_with(b"0x")),
-            name => name,
-        }
+        let name = match find(kept, stored) {
+            Some(name) => name,
+            None if self.gone.is_stale(stored.address, stored.epoch) => return None,
+            None => buffer.name(stored.address, stored.style),
+        };
+        // For want of a symbol kallsyms gives the address, which the reader may not be allowed.
+        (!name.starts_with(b"0x")).then_some(name)
     }
 
     /// Keeps the names of those of `in_use` that are in `going` or were kept before, and no others.

@@ -48,8 +48,8 @@ impl<'a> Stack<'a> {
         // SAFETY: The task is valid.
         match unsafe { bindings::rst_idle_stack(task.raw()) } {
             0 => Err(Lost),
-            // INVARIANT: A stack is freed a grace period after its task lets go of it, and
-            // interrupts are off.
+            // INVARIANT: Interrupts are off. A stack that its task lets go of is freed after a
+            // grace period, or else cached for reuse until `stop_machine()` has taken a CPU down.
             bottom => Ok(Self {
                 bottom,
                 _mapped: PhantomData,

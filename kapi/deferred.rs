@@ -48,7 +48,7 @@ impl<T: Job> Deferred<T> {
         ptr::from_ref(&*self.0).cast_mut().cast()
     }
 
-    /// Returns `false`, having done nothing, on a CPU that is offline.
+    /// Returns `false`, having done nothing, on a CPU that is offline, coming or going.
     pub(crate) fn raise(&self, _: &Entered) -> bool {
         // SAFETY: By the invariant it is initialised, and with interrupts off the CPU stays.
         unsafe { bindings::rst_deferred_raise(self.raw()) }

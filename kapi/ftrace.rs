@@ -178,6 +178,10 @@ impl<T: Callback> Drop for Ops<T> {
 ///
 /// Fails with `EINVAL` if there are none.
 pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
+    // ftrace would take this as a removal.
+    if pattern.starts_with(b"!") {
+        return Err(EINVAL);
+    }
     let len = i32::try_from(pattern.len()).map_err(|_| EINVAL)?;
     let mut text = c_string(pattern)?;
     let scratch = RawOps::new()?;
@@ -189,8 +193,9 @@ pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
     let mut sites = KVVec::from_elem(0, count, GFP_KERNEL)?;
     // SAFETY: As above, and `sites` has room for `count` addresses.
     unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), sites.as_mut_ptr(), count) };
+    // ftrace reports success if it found a match but had no memory to store it.
     if sites.is_empty() {
-        return Err(EINVAL);
+        return Err(ENOMEM);
     }
     Ok(sites)
 }

@@ -68,7 +68,8 @@ impl NameBuffer {
         Some(Symbol {
             name,
             extent: start..start.checked_add(number()?)?,
-            is_built_in: parts.next().is_none(),
+            // BPF programs come and go too, but show no module.
+            is_built_in: parts.next().is_none() && !name.starts_with(b"bpf_"),
         })
     }
 

@@ -15,7 +15,9 @@ use kernel::{
     types::Opaque,
 };
 
-/// Runs in process context, while the text still has its symbols but is no longer executed.
+/// Runs in process context, while the text still has its symbols.
+///
+/// Only asynchronous work that a module started in its `__init` code may still be executing it.
 pub(crate) trait TextListener: Send + Sync + 'static {
     fn text_going(&self, range: Range<usize>);
 }

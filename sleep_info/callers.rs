@@ -15,6 +15,7 @@ use crate::{
     stats::Stats,
     symbols::Names,
 };
+use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// What the hooks use.
@@ -83,7 +84,9 @@ impl Callers {
     pub(super) fn start(&mut self, reset: bool) -> Result {
         if let Some(table) = self.recorder.table.cloned() {
             if reset {
-                table.change(&self.recorder.context, |index| index.restart(now_ns()));
+                // The clock may be traced, and the stack tracer's lock must not come after these.
+                let now = now_ns();
+                table.change(&self.recorder.context, |index| index.restart(now));
             }
             return Ok(());
         }
@@ -137,10 +140,11 @@ impl Callers {
         self.ops.set_registered(needed)
     }
 
-    /// To be called after text has been retired from `names`, before other text takes its place.
-    pub(super) fn text_gone(&mut self, names: &Names<'_>) {
+    /// To be called after `gone` has been retired from `names`, before other text takes its place.
+    pub(super) fn text_gone(&mut self, gone: &Range<usize>, names: &Names<'_>) {
         let mut filter = core::mem::take(&mut self.filter);
-        if filter.refresh(names) && self.select(&filter, self.recorder.table.is_some()).is_err() {
+        if filter.lose(gone, names) && self.select(&filter, self.recorder.table.is_some()).is_err()
+        {
             pr_warn!("an unloaded module's functions could not be taken out of the filter\n");
         }
         self.filter = filter;

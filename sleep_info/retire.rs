@@ -95,8 +95,8 @@ impl SleepInfo {
         retirement.in_use
     }
 
-    /// To be called after text has been retired from `names`, before other text takes its place.
-    pub(crate) fn text_gone(&self, names: &Names<'_>) {
-        self.callers.lock().text_gone(names);
+    /// To be called after `gone` has been retired from `names`, before other text takes its place.
+    pub(crate) fn text_gone(&self, gone: &Range<usize>, names: &Names<'_>) {
+        self.callers.lock().text_gone(gone, names);
     }
 }

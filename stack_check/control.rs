@@ -9,7 +9,10 @@ use crate::{
     kapi::tracepoint::Probe,
     symbols::{Names, Symbols},
 };
-use core::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use core::{
+    ops::Range,
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -101,11 +104,11 @@ impl Control {
         Ok(())
     }
 
-    /// To be called after text has been retired from `names`, before other text takes its place.
-    pub(crate) fn text_gone(&self, names: &Names<'_>) {
+    /// To be called after `gone` has been retired from `names`, before other text takes its place.
+    pub(crate) fn text_gone(&self, gone: &Range<usize>, names: &Names<'_>) {
         let mut attachments = self.attachments.lock();
         let mut filter = core::mem::take(&mut attachments.filter);
-        if filter.refresh(names) && attachments.apply(&filter).is_err() {
+        if filter.lose(gone, names) && attachments.apply(&filter).is_err() {
             pr_warn!("an unloaded module's functions could not be taken out of the filter\n");
         }
         attachments.filter = filter;

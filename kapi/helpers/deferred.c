@@ -17,8 +17,11 @@ void rst_deferred_init(struct rst_deferred *deferred,
 
 bool rst_deferred_raise(struct rst_deferred *deferred)
 {
-	/* An offline CPU would never run it, and irq_work_sync() would hang. */
-	if (!cpu_online(raw_smp_processor_id()))
+	/*
+	 * An offline CPU would never run it, and irq_work_sync() would hang. On
+	 * PREEMPT_RT that begins earlier, when the CPU's threads are parked.
+	 */
+	if (!cpu_active(raw_smp_processor_id()))
 		return false;
 
 	irq_work_queue(&deferred->irq_work);
