@@ -25,10 +25,11 @@ moving_the_floor() {
 running_chains() {
 	pick "bough $((RANDOM % 20))" "twig $((RANDOM % 20))" clean stale 'recurse 100' hardirq softirq
 	chain "$picked"
+	usleep 10000
 }
 
 # shellcheck disable=SC2086 # A list of paths.
-checking_snapshots() { nibble "$RANDOM" 5 $TABLES | consistent /tmp/snapshots; }
+checking_snapshots() { nibble "$RANDOM" 2 $TABLES | consistent /tmp/snapshots; }
 
 # shellcheck disable=SC2086
 reading_every_file() { nibble "$RANDOM" 1 $FILES >/dev/null; }

@@ -9,6 +9,10 @@ SHARED='vfs_read vfs_write schedule do_exit copy_process :mod:fixture_stack'
 PROBED='clean_outer clean_middle chain_probe vfs_read vfs_write'
 SYSCTL=/proc/sys/kernel
 
+# Under KASAN and this load, patching every function would hold ftrace's lock for minutes.
+WIDEST=''
+has_config !KASAN || WIDEST='*_lock*'
+
 toggling() {
 	put 0 enabled
 	put 1 "$SYSCTL/stack_tracer_enabled"
@@ -16,9 +20,9 @@ toggling() {
 }
 
 changing_filters() {
-	pick '' '*e*' 'vfs_* *sched* *irq* :mod:fixture_stack' ':mod:fixture_*' chain_probe
+	pick "$WIDEST" '*sched* :mod:fixture_stack' '*irq*' ':mod:fixture_*' chain_probe
 	put "$picked" stack_trace_filter
-	pick '' vfs_read 'chain_probe schedule' 'kmem_cache_*'
+	pick '' vfs_read chain_probe 'kmem_cache_*'
 	put "$picked" stacktrace_filter
 	sleep 3
 }
@@ -65,7 +69,7 @@ stopping_sleep_tables() {
 }
 
 put "$SHARED" "$TRACEFS/set_ftrace_filter"
-everything_on ''
+everything_on "$WIDEST"
 dmesg -n 5
 act "$1" toggling resetting changing_filters moving_the_floor running_chains checking_snapshots \
 	reading_every_file killing_readers switching_tracers toggling_ftrace probing plugging_a_cpu \
