@@ -9,7 +9,8 @@ PATH=$PATH:/usr/sbin:/sbin
 TOOLS=$CACHE/tools
 LLVM=${LLVM:--19}
 BINDGEN_VERSION=0.73.2
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/cargo}
+# cargo tells checkouts apart only by their files' times, so each needs a directory of its own.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$CACHE/cargo-$(digest <<<"$ROOT")}
 
 llvm_tool() { if [[ $LLVM == -* ]]; then echo "$1$LLVM"; else echo "$1"; fi; }
 
