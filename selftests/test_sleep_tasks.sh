@@ -213,15 +213,19 @@ process_limit() {
 }
 
 thread_limit() {
-	local limit=2048
+	local limit=2048 refused=no
 	while [ $((limit * 256)) -lt "$(awk '/^MemTotal/ { print $2 }' /proc/meminfo)" ]; do limit=$((2 * limit)); done
 	put 0 /proc/sleep
 	spawn sleeper crowd "$limit"
 	eventually is_in_state $! T
 	expect_between "$(counter sleeps_dropped)" 1 9999
-	spawn sleep 999
-	expect_error 'No space' put $! sleep_tasks
-	expect_error 'No space' put "follow $!" sleep_detail
+	# Any thread that exits meanwhile leaves a place for one more.
+	for _ in $(seq 20); do
+		spawn sleep 999
+		! (expect_error 'No space' put $! sleep_tasks && expect_error 'No space' put "follow $!" sleep_detail) ||
+			{ refused=yes && break; }
+	done
+	expect_equal "$refused" yes
 	put off /proc/sleep
 	put $! sleep_tasks
 }

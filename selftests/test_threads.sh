@@ -23,8 +23,8 @@ bucket() { awk -v name="$1" -v column="$2" '$1 == name { print $column }' stack_
 is_bucket() { [ "$(bucket "$1" "$2")" = "$3" ]; }
 
 # A depth that nothing else reaches, and its bucket.
-DEEP=$((STACK_SIZE * 11 / 16))
-BUCKET=$((STACK_SIZE * 12 / 16 / 1024))k
+DEEP=$((STACK_SIZE * 25 / 32))
+BUCKET=$((STACK_SIZE * 13 / 16 / 1024))k
 
 large_leaf() {
 	local used size
