@@ -84,7 +84,13 @@ configure_kernel() {
 }
 
 compile_kernel() {
-	kernel_make "$(basename "$IMAGE")" modules_prepare || return
+	local fixture=()
+	if [[ $BUILT_IN == yes ]]; then
+		rsync --recursive --checksum "$ROOT/selftests/built_in/" "$SOURCE/rst_fixture/" || return
+		# Despite its name, this links a directory into vmlinux, and no Makefile has to change.
+		fixture=(drivers-m=rst_fixture/)
+	fi
+	kernel_make "${fixture[@]}" "$(basename "$IMAGE")" modules_prepare || return
 	# `make modules` would write this, but the runner builds no module in the tree.
 	cp "$BUILD/vmlinux.symvers" "$BUILD/Module.symvers"
 }
@@ -104,7 +110,7 @@ configuration_key() {
 # A change to the module rebuilds only a kernel that has it built in.
 kernel_key() {
 	configuration_key
-	[[ $BUILT_IN == no ]] || module_digest
+	[[ $BUILT_IN == no ]] || { module_digest && cat "$ROOT"/selftests/built_in/* | digest; }
 }
 
 update_kernel() {
