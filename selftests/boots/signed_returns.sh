@@ -1,0 +1,19 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# An arm64 CPU that signs return addresses and checks the targets of indirect branches.
+# shellcheck source=selftests/boots/common.bash
+. "$(dirname "$0")/common.bash"
+
+only_on arm64
+
+with_both() {
+	QEMU_CPU=max,pauth-impdef=on,sve=off,sme=off boot 0 "${KIT[@]}" -- sh -ec '
+		dmesg | grep "CPU features"
+		./test_exact.sh
+		./test_layouts.sh'
+	expect_match 'detected: Address authentication' stdout
+	expect_match 'detected: Branch Target Identification' stdout
+}
+
+check "every chain is exact with pointer authentication and BTI on" with_both
+finish
