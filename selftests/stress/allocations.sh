@@ -56,6 +56,7 @@ writing() {
 
 # The module allocates to keep the names of another that goes.
 losing_a_module() {
+	load_fixture fixture_red
 	put 0 stack_max_size
 	everything_on '*_probe *_deep'
 	put 0 stack_warn_size
