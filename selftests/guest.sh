@@ -28,6 +28,14 @@ load_fixture() { is_loaded "$1" || insmod "$FIXTURES/$1.ko"; }
 
 unload() { ! is_loaded "$1" || rmmod "$1"; }
 
+# load_tan_at ADDRESS: keeps fixture_tan loaded only if it got the address that fixture_red had.
+load_tan_at() {
+	load_fixture fixture_tan
+	[ "$(cat /sys/kernel/debug/fixture_tan)" != "$1" ] || return 0
+	unload fixture_tan
+	return 1
+}
+
 # put TEXT FILE: `echo`, as a command that other commands can run.
 put() { echo "$1" >"$2"; }
 

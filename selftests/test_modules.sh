@@ -4,14 +4,6 @@
 # shellcheck source=selftests/stack.sh
 . "$(dirname "$0")/stack.sh"
 
-# Loads fixture_tan until it gets the address that fixture_red had.
-load_tan_at() {
-	load_fixture fixture_tan
-	[ "$(cat /sys/kernel/debug/fixture_tan)" != "$1" ] || return 0
-	unload fixture_tan
-	return 1
-}
-
 names_outlive_module() {
 	local address file
 	load_fixture fixture_red

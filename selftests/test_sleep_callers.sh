@@ -66,13 +66,6 @@ busy_functions() {
 	expect_equal "$(counter skipped_lock_busy)" 0
 }
 
-load_tan_at() {
-	load_fixture fixture_tan
-	[ "$(cat /sys/kernel/debug/fixture_tan)" != "$1" ] || return 0
-	unload fixture_tan
-	return 1
-}
-
 names_outlive_module() {
 	local address file
 	load_fixture fixture_red

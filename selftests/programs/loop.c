@@ -7,8 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+
+#include "clock.h"
 
 static char page[4096];
 static int there[2], back[2];
@@ -48,14 +49,6 @@ static void start_partner(void)
 	while (read(there[0], page, 1) == 1 && write(back[1], page, 1) == 1)
 		;
 	_exit(0);
-}
-
-static long long now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * 1000000000LL + time.tv_nsec;
 }
 
 int main(int argc, char **argv)
