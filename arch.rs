@@ -69,12 +69,16 @@ impl Call<'_> {
         OnStack::new(self, this::irq_stack_top()?, this::IRQ_STACK_SIZE)
     }
 
-    /// The word at `offset`, modulo the size, in the running task's stack. It need not be in use.
+    /// The word at `offset`, modulo the size, in the running task's stack, read as a return address.
+    ///
+    /// It need not be in use.
     #[inline]
     pub(crate) fn task_stack_word(&self, offset: usize) -> usize {
         // SAFETY: By the invariant `task_stack` starts `current`'s stack, and the mask keeps the
         // word aligned and within it.
-        unsafe { read_word(self.task_stack.wrapping_add(offset & (THREAD_SIZE - WORD))) }
+        let word =
+            unsafe { read_word(self.task_stack.wrapping_add(offset & (THREAD_SIZE - WORD))) };
+        this::plain_address(word)
     }
 
     /// The depth that the call has if it is on the stack of some other task.
@@ -137,9 +141,14 @@ impl<'a> OnStack<'a> {
         this::return_slot(self, depth)
     }
 
-    /// The word at `depth`, read as an address, or 0 if that is outside the part in use.
+    /// The word at `depth`, read as a return address.
+    pub(crate) fn return_address(&self, depth: usize) -> usize {
+        this::plain_address(self.word(depth))
+    }
+
+    /// The word at `depth`, or 0 if that is outside the part in use.
     #[inline]
-    pub(crate) fn word(&self, depth: usize) -> usize {
+    fn word(&self, depth: usize) -> usize {
         let depth = depth & !(WORD - 1);
         // Where a call pushes nothing, the trampoline has stored the return address one word lower.
         if depth.wrapping_sub(1) >= self.depth.wrapping_add(WORD - LAYOUT.size_at_entry()) {
@@ -150,16 +159,22 @@ impl<'a> OnStack<'a> {
     }
 }
 
+/// Whether `address` is in `trampoline.S`, through which every call reaches the hook.
+fn is_in_trampoline(address: usize) -> bool {
+    let first = bindings::rst_pass_shared_call as *const () as usize;
+    (first..=bindings::rst_trampoline_last as *const () as usize).contains(&address)
+}
+
 /// # Safety
 ///
 /// `address` is that of an aligned word in a stack that stays mapped during the call.
 #[inline]
 unsafe fn read_word(address: usize) -> usize {
-    this::plain_address(if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
+    if cfg!(any(CONFIG_KASAN, CONFIG_KMSAN)) {
         // SAFETY: The caller vouches for it.
         unsafe { bindings::rst_read_stack_word(address) }
     } else {
         // SAFETY: As above. The read is volatile because the word belongs to C.
         unsafe { (address as *const usize).read_volatile() }
-    })
+    }
 }

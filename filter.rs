@@ -9,7 +9,7 @@ pub(crate) mod syntax;
 
 use crate::{
     kapi::{
-        alloc::truncate,
+        alloc::{truncate, zeroed},
         context::yield_or_die,
         ftrace::{matching_sites, went_with_boot, Glob},
         kallsyms::{NameBuffer, Style},
@@ -60,22 +60,30 @@ impl Filter {
     /// Drops the sites whose code may have gone since the filter was last looked at.
     pub(crate) fn refresh(&mut self, names: &Names<'_>) {
         let epoch = self.epoch;
-        self.drop_sites(names, |site| names.is_stale(site, epoch));
+        self.drop_sites(names.epoch(), |site| names.is_stale(site, epoch));
     }
 
-    /// Drops the sites in `gone`, which has just been retired. Returns whether there were any.
+    /// Drops the sites in `gone` from an installed filter, and calls `install` if there were any.
     ///
-    /// An installed filter hears of every range, so it need not rely on the log, which merges them.
-    pub(crate) fn lose(&mut self, gone: &Range<usize>, names: &Names<'_>) -> bool {
-        self.drop_sites(names, |site| gone.contains(&site))
+    /// `gone` is the text that was retired last, and no other has taken its place. Such a filter
+    /// hears of every range, so it need not rely on the log, which merges them.
+    pub(crate) fn lose(
+        &mut self,
+        gone: &Range<usize>,
+        symbols: &Symbols,
+        install: impl FnOnce(&Self) -> Result,
+    ) {
+        if self.drop_sites(symbols.epoch(), |site| gone.contains(&site)) && install(self).is_err() {
+            pr_warn!("an unloaded module's functions could not be taken out of the filter\n");
+        }
     }
 
-    fn drop_sites(&mut self, names: &Names<'_>, has_gone: impl Fn(usize) -> bool) -> bool {
+    fn drop_sites(&mut self, epoch: usize, has_gone: impl Fn(usize) -> bool) -> bool {
         let before = self.sites.len();
         retain(&mut self.sites, |site| {
             !has_gone(site) && !went_with_boot(site)
         });
-        self.epoch = names.epoch();
+        self.epoch = epoch;
         self.lost_sites |= self.sites.len() != before;
         self.sites.len() != before
     }
@@ -85,12 +93,26 @@ impl Filter {
     /// As with the C tracer, no match is `EINVAL`, or `ENODEV` for a word that names a module.
     pub(crate) fn apply(&mut self, word: &[u8], symbols: &Symbols) -> Result {
         let pattern = syntax::parse(word).ok_or(EINVAL)?;
-        let mut names = symbols.names();
+        let no_match = pattern.module.as_ref().map_or(EINVAL, |_| ENODEV);
+        // Matching waits for ftrace, so the names are locked only afterwards.
+        let epoch = symbols.epoch();
+        let mut matched = matching_sites(pattern.function).map_err(|error| match error {
+            EINVAL => no_match,
+            other => other,
+        })?;
+        if let Some(module) = &pattern.module {
+            matched = in_module(&matched, module)?;
+        }
+
+        let names = symbols.names();
         self.refresh(&names);
-        let mut matched = match &pattern.module {
-            None => matching_sites(pattern.function)?,
-            Some(module) => sites_in_module(pattern.function, module, names.buffer())?,
-        };
+        retain(&mut matched, |site| {
+            !names.is_stale(site, epoch) && !names.is_leaving(site)
+        });
+        drop(names);
+        if matched.is_empty() {
+            return Err(no_match);
+        }
         sort(&mut matched);
 
         // Taking the matches out first also keeps an addition from making duplicates.
@@ -123,18 +145,11 @@ impl Filter {
     }
 }
 
-fn sites_in_module(
-    function: &[u8],
-    module: &ModulePattern<'_>,
-    buffer: &mut NameBuffer,
-) -> Result<KVVec<usize>> {
-    let candidates = matching_sites(function).map_err(|error| match error {
-        EINVAL => ENODEV,
-        other => other,
-    })?;
+fn in_module(candidates: &[usize], module: &ModulePattern<'_>) -> Result<KVVec<usize>> {
+    let mut buffer = zeroed::<NameBuffer>()?;
     let glob = Glob::new(module.name)?;
     let mut sites = KVVec::new();
-    for &site in &*candidates {
+    for &site in candidates {
         let matches = buffer
             .module(site)
             .map_or(Ok(false), |name| glob.matches(name))?;
@@ -142,9 +157,6 @@ fn sites_in_module(
             sites.push(site, GFP_KERNEL)?;
         }
         yield_or_die()?;
-    }
-    if sites.is_empty() {
-        return Err(ENODEV);
     }
     Ok(sites)
 }

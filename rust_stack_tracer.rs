@@ -22,7 +22,11 @@ use kapi::{
     notifier::{Notifier, TextListener},
     params,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 use sleep_info::SleepInfo;
 use stack_check::{control::Control, Tracer};
 use stats::Stats;
@@ -42,7 +46,7 @@ struct RustStackTracer {
     _directory: Directory,
     _on_panic: Notifier<Tracer>,
     _on_stack_overflow: Notifier<Tracer>,
-    _on_text_going: Notifier<AddressHolders>,
+    _on_text_change: Notifier<AddressHolders>,
     _sleep_info: sleep_info::Running,
 }
 
@@ -54,12 +58,8 @@ impl kernel::Module for RustStackTracer {
         let control = Control::new(tracer.clone())?;
         let sleep_info = sleep_info::Running::new(&symbols, &stats)?;
 
-        let holders = AddressHolders {
-            symbols,
-            control: control.clone(),
-            sleep_info: sleep_info.shared().clone(),
-        };
-        let on_text_going = Notifier::on_text_going(Arc::new(holders, GFP_KERNEL)?)?;
+        let holders = AddressHolders::new(control.clone(), sleep_info.shared().clone())?;
+        let on_text_change = Notifier::on_text_change(holders)?;
         let on_panic = Notifier::on_panic(tracer.clone())?;
         let on_stack_overflow = Notifier::on_stack_overflow(tracer)?;
         apply_parameters(&control)?;
@@ -71,7 +71,7 @@ impl kernel::Module for RustStackTracer {
             _directory: directory,
             _on_panic: on_panic,
             _on_stack_overflow: on_stack_overflow,
-            _on_text_going: on_text_going,
+            _on_text_change: on_text_change,
             _sleep_info: sleep_info,
         })
     }
@@ -98,19 +98,39 @@ fn apply_parameters(control: &Control) -> Result {
 }
 
 /// Everything that holds addresses of other modules' text.
+#[pin_data]
 struct AddressHolders {
-    symbols: Arc<Symbols>,
     control: Arc<Control>,
     sleep_info: Arc<SleepInfo>,
+    /// Modules come and go in parallel, but the filters must hear of them in order.
+    #[pin]
+    one_at_a_time: Mutex<()>,
+}
+
+impl AddressHolders {
+    fn new(control: Arc<Control>, sleep_info: Arc<SleepInfo>) -> Result<Arc<Self>> {
+        let initialiser = pin_init!(Self {
+            control,
+            sleep_info,
+            one_at_a_time <- new_mutex!(()),
+        });
+        Arc::pin_init(initialiser, GFP_KERNEL)
+    }
 }
 
 impl TextListener for AddressHolders {
+    fn text_coming(&self, range: Range<usize>) {
+        self.control.symbols().names().admit(&range);
+    }
+
     fn text_going(&self, range: Range<usize>) {
-        let mut names = self.symbols.names();
+        let _turn = self.one_at_a_time.lock();
+        let mut names = self.control.symbols().names();
         let in_use = self.sleep_info.text_going(&range, &names);
         self.control.tracer.text_going(&range, &mut names, in_use);
         names.retire(range.clone());
-        self.control.text_gone(&range, &names);
-        self.sleep_info.text_gone(&range, &names);
+        drop(names);
+        self.control.text_gone(&range);
+        self.sleep_info.text_gone(&range);
     }
 }

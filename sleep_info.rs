@@ -6,7 +6,7 @@
 //! unwound only as it gets its CPU back, when its stack is still as it left it. So no backtrace is
 //! stored for a sleep in progress, and a reader who asks for one unwinds the sleeper itself.
 //!
-//! Locks are taken in this order: the names, `control` or `callers`, the membership of `threads`,
+//! Locks are taken in this order: `callers`, the names, `control`, the membership of `threads`,
 //! one thread, and a table's shards.
 
 // A panic in the scheduler would bring the kernel down.
@@ -32,11 +32,11 @@ mod unwind;
 
 use crate::{
     filter::Filter,
-    kapi::{deferred::Deferred, record, text::Text},
+    kapi::{context::yield_or_die, deferred::Deferred, record, text::Text},
     stats::Stats,
     symbols::Symbols,
 };
-use callers::Callers;
+use callers::{Callers, Recorder};
 use command::Command;
 use control::{traceable, Control, Reaper, Session};
 use kernel::{
@@ -61,6 +61,8 @@ pub(crate) struct SleepInfo {
     stats: Arc<Stats>,
     #[pin]
     control: Mutex<Control>,
+    /// That of `callers`, which is held while ftrace patches and so is not for readers.
+    recorder: Arc<Recorder>,
     #[pin]
     callers: Mutex<Callers>,
 }
@@ -147,15 +149,19 @@ impl SleepInfo {
 
     /// `/proc/stacktrace`, which this starts.
     pub(crate) fn show_callers(&self, out: &mut Text) -> Result {
-        let mut printer = Printer::new(out, self.symbols.names());
-        let mut callers = self.callers.lock();
-        callers.start(false)?;
-        printer.table(&*callers.snapshot()?)
+        loop {
+            let names = self.symbols.names();
+            if let Some(table) = self.recorder.table.cloned() {
+                return Printer::new(out, names).table(&*table.snapshot(&self.recorder.context)?);
+            }
+            drop(names);
+            // It takes another round only if a writer stops the table again at once.
+            self.callers.lock().start(false)?;
+            yield_or_die()?;
+        }
     }
 
     pub(crate) fn switch_callers(&self, switch: Switch) -> Result {
-        // The filter must not hold the sites of a module that is going.
-        let _names = self.symbols.names();
         match switch {
             Switch::Reset => self.callers.lock().start(true),
             Switch::Off => self.callers.lock().stop(),
@@ -167,8 +173,7 @@ impl SleepInfo {
     }
 
     pub(crate) fn set_callers_filter(&self, filter: Filter) -> Result {
-        let names = self.symbols.names();
-        self.callers.lock().set_filter(filter, &names)
+        self.callers.lock().set_filter(filter, &self.symbols)
     }
 }
 
@@ -183,12 +188,14 @@ pub(crate) struct Running {
 impl Running {
     pub(crate) fn new(symbols: &Arc<Symbols>, stats: &Arc<Stats>) -> Result<Self> {
         let callers = Callers::new(stats.clone())?;
-        let recording = record::Registration::new(callers.recorder.clone())?;
+        let recorder = callers.recorder.clone();
+        let recording = record::Registration::new(recorder.clone())?;
         let (symbols, stats) = (symbols.clone(), stats.clone());
         let initialiser = pin_init!(SleepInfo {
             symbols,
             stats,
             control <- new_mutex!(Control::default()),
+            recorder,
             callers <- new_mutex!(callers),
         });
         let info = Arc::pin_init(initialiser, GFP_KERNEL)?;

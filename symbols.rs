@@ -37,7 +37,12 @@ struct Kept {
     name: KVec<u8>,
 }
 
+/// How many modules can be on their way out at once, and still be kept out of filters.
+const MAX_LEAVING: usize = 16;
+
 struct Resolver {
+    /// The text that was retired last, unless other text has come in its place.
+    leaving: [Range<usize>; MAX_LEAVING],
     /// Sorted.
     kept: KVVec<Kept>,
     /// Not on the stack, where it would make reading a table one of the deepest chains.
@@ -56,6 +61,7 @@ impl Symbols {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let gone = KVBox::new(GoneLog::new(), GFP_KERNEL)?;
         let resolver = Resolver {
+            leaving: Default::default(),
             kept: KVVec::new(),
             buffer: zeroed()?,
         };
@@ -99,6 +105,11 @@ impl Names<'_> {
         self.gone.is_stale(address, epoch)
     }
 
+    /// Whether the text at `address` has been retired, though the kernel may still list it.
+    pub(crate) fn is_leaving(&self, address: usize) -> bool {
+        (self.resolver.leaving.iter()).any(|range| range.contains(&address))
+    }
+
     /// For naming addresses that are known not to be stale.
     pub(crate) fn buffer(&mut self) -> &mut NameBuffer {
         &mut self.resolver.buffer
@@ -114,7 +125,7 @@ impl Names<'_> {
 
     /// The name that the address had when it was stored, if it is known.
     pub(crate) fn name(&mut self, stored: Stored) -> Option<&[u8]> {
-        let Resolver { kept, buffer } = &mut *self.resolver;
+        let Resolver { kept, buffer, .. } = &mut *self.resolver;
         let name = match find(kept, stored) {
             Some(name) => name,
             None if self.gone.is_stale(stored.address, stored.epoch) => return None,
@@ -127,7 +138,9 @@ impl Names<'_> {
     /// Keeps the names of those of `in_use` that are in `going` or were kept before, and no others.
     pub(crate) fn keep(&mut self, going: &Range<usize>, in_use: &mut [Stored]) -> Result {
         sort(in_use);
-        let Resolver { kept: old, buffer } = &mut *self.resolver;
+        let Resolver {
+            kept: old, buffer, ..
+        } = &mut *self.resolver;
         let mut kept: KVVec<Kept> = KVVec::new();
         for &stored in &*in_use {
             let name = match find(old, stored) {
@@ -148,7 +161,18 @@ impl Names<'_> {
 
     /// Makes every address in `going` that has been stored so far stale.
     pub(crate) fn retire(&mut self, going: Range<usize>) {
+        let oldest = self.epoch() % MAX_LEAVING;
+        self.resolver.leaving[oldest] = going.clone();
         self.gone.add(going);
+    }
+
+    /// Notes that new text has been loaded.
+    pub(crate) fn admit(&mut self, coming: &Range<usize>) {
+        for range in &mut self.resolver.leaving {
+            if range.start < coming.end && coming.start < range.end {
+                *range = 0..0;
+            }
+        }
     }
 }
 

@@ -14,6 +14,7 @@ mod unwind;
 pub(crate) use unwind::Unwinder;
 
 use super::{
+    is_in_trampoline,
     layout::{Layout, WORD},
     Call, OnStack,
 };
@@ -37,12 +38,9 @@ pub(super) fn trampoline() -> usize {
 }
 
 /// The trampoline's entry for ftrace_caller, to which sites beyond a branch's reach go.
+#[cfg(CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS)]
 pub(super) fn far_trampoline() -> usize {
     bindings::rst_trampoline_far as *const () as usize
-}
-
-fn is_in_trampoline(address: usize) -> bool {
-    (far_trampoline()..=bindings::rst_trampoline_last as *const () as usize).contains(&address)
 }
 
 pub(super) fn irq_stack_top() -> Option<usize> {

@@ -2,8 +2,8 @@
 
 //! Plain backtraces: of the running code, and of a task that is off its CPU.
 //!
-//! The latter runs from the caller of `__schedule()` outwards. It is right only if the task stays
-//! off its CPU meanwhile, but reading is safe regardless.
+//! The latter runs from the caller of `__schedule()` outwards. The caller keeps the task off its
+//! CPU meanwhile, by holding a lock that the probe on its way back takes.
 
 #[cfg(CONFIG_ARM64)]
 mod arm64;
@@ -48,8 +48,8 @@ impl<'a> Stack<'a> {
         // SAFETY: The task is valid.
         match unsafe { bindings::rst_idle_stack(task.raw()) } {
             0 => Err(Lost),
-            // INVARIANT: Interrupts are off. A stack that its task lets go of is freed after a
-            // grace period, or else cached for reuse until `stop_machine()` has taken a CPU down.
+            // INVARIANT: A task lets go of its stack only after it has run again, which the caller's
+            // lock prevents.
             bottom => Ok(Self {
                 bottom,
                 _mapped: PhantomData,

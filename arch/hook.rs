@@ -8,6 +8,7 @@
 
 use super::{this, Call};
 use crate::kapi::{
+    bindings,
     context::Entered,
     ftrace::{Callback, Entry, Ops},
     task::THREAD_SIZE,
@@ -59,9 +60,12 @@ pub(crate) fn ignoring_own_calls<R>(_: &Entered, call: &Call<'_>, work: impl FnO
     result
 }
 
-/// The part of a [`Target`] that the trampoline's entry point, which is not generic, can use.
+type Check = unsafe fn(*const Header, usize, usize, usize);
+
+/// The part of a [`Target`] that the entry points, which are not generic, can use.
 struct Header {
-    check: unsafe fn(*const Header, usize, usize, usize),
+    check: Check,
+    check_shared: Check,
 }
 
 #[repr(C)]
@@ -74,31 +78,25 @@ impl<T: Handler> Target<T> {
     /// # Safety
     ///
     /// `header` starts a valid `Target<T>`, and the rest satisfies the invariants of [`Call`].
-    unsafe fn check(header: *const Header, address: usize, position: usize, task_stack: usize) {
+    unsafe fn check<const THROUGH_FTRACE: bool>(
+        header: *const Header,
+        address: usize,
+        position: usize,
+        task_stack: usize,
+    ) {
         // SAFETY: The caller vouches for it.
         let target = unsafe { &*header.cast::<Self>() };
         // INVARIANT: The caller vouches for it.
-        target.look_at(Call {
+        let call = Call {
             address,
             position,
             task_stack,
-            through_ftrace: false,
+            through_ftrace: THROUGH_FTRACE,
             _on_this_stack: PhantomData,
-        });
-    }
-
-    #[inline(always)]
-    fn look_at(&self, call: Call<'_>) {
-        if !self.handler.is_old_news(&call) {
+        };
+        if !target.handler.is_old_news(&call) {
             // SAFETY: These are the parts of a `Call` that is still running.
-            unsafe {
-                self.examine(
-                    call.address,
-                    call.position,
-                    call.task_stack,
-                    call.through_ftrace,
-                )
-            };
+            unsafe { target.examine(address, position, task_stack, THROUGH_FTRACE) };
         }
     }
 
@@ -128,7 +126,9 @@ impl<T: Handler> Target<T> {
 
 impl<T: Handler> Callback for Target<T> {
     fn called(&self, entry: &Entry) {
-        self.look_at(this::call_from_ftrace(entry));
+        let call = this::call_from_ftrace(entry);
+        // SAFETY: The hook is on, and these are the parts of a `Call` that is still running.
+        unsafe { bindings::rst_pass_shared_call(call.address, call.position, call.task_stack) };
     }
 }
 
@@ -143,6 +143,19 @@ unsafe extern "C" fn rst_deep_call(_: usize, address: usize, position: usize, ta
     // SAFETY: The trampoline runs only while the hook is on, so by its invariant `header` is its
     // target. Patching the call sites synchronised every CPU with the store.
     unsafe { ((*header).check)(header, address, position, task_stack) };
+}
+
+/// Where `rst_pass_shared_call()` goes with a call that came through ftrace.
+///
+/// # Safety
+///
+/// The hook is on, and the arguments satisfy the invariants of [`Call`].
+#[no_mangle]
+unsafe extern "C" fn rst_shared_call(address: usize, position: usize, task_stack: usize) {
+    let header = TARGET.load(Ordering::Relaxed);
+    // SAFETY: By the hook's invariant `header` is its target, which was stored before ftrace
+    // published the ops.
+    unsafe { ((*header).check_shared)(header, address, position, task_stack) };
 }
 
 /// Clears [`TARGET`] when dropped.
@@ -167,8 +180,10 @@ pub(crate) struct Hook<T: Handler> {
 impl<T: Handler> Hook<T> {
     /// Fails with `EBUSY` if there already is one.
     pub(crate) fn new(handler: T) -> Result<Self> {
-        let check = Target::<T>::check;
-        let header = Header { check };
+        let header = Header {
+            check: Target::<T>::check::<false>,
+            check_shared: Target::<T>::check::<true>,
+        };
         let mut ops = Ops::new(Target { header, handler })?;
         let target = ptr::from_ref(ops.callback()).cast_mut().cast();
         TARGET
@@ -186,8 +201,8 @@ impl<T: Handler> Hook<T> {
     }
 
     /// See [`Ops::select`].
-    pub(crate) fn select(&mut self, sites: &[usize]) -> Result {
-        self.ops.select(sites)
+    pub(crate) fn select(&mut self, sites: &[usize], on: bool) -> Result {
+        self.ops.select(sites, on)
     }
 
     /// See [`Ops::set_registered`].

@@ -15,6 +15,7 @@ use orc as method;
 pub(crate) use unwind::Unwinder;
 
 use super::{
+    is_in_trampoline,
     layout::{Layout, WORD},
     Call, OnStack,
 };
@@ -29,11 +30,6 @@ pub(super) const IRQ_STACK_SIZE: usize = bindings::RST_IRQ_STACK_SIZE;
 pub(super) fn trampoline() -> usize {
     // SAFETY: This only tests a CPU feature.
     unsafe { bindings::rst_trampoline_address() }
-}
-
-fn is_in_trampoline(address: usize) -> bool {
-    let start = bindings::rst_trampoline_accounting as *const () as usize;
-    (start..=bindings::rst_trampoline_last as *const () as usize).contains(&address)
 }
 
 pub(super) fn irq_stack_top() -> Option<usize> {

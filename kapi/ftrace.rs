@@ -47,6 +47,16 @@ impl RawOps {
     fn get(&self) -> *mut bindings::ftrace_ops {
         self.0.get()
     }
+
+    /// Adds what a glob matches to the filter, and returns the number of its sites.
+    fn add_matches(&mut self, pattern: &[u8]) -> Result<usize> {
+        let len = i32::try_from(pattern.len()).map_err(|_| EINVAL)?;
+        let mut text = c_string(pattern)?;
+        // SAFETY: The ops is valid, and `text` is a C string of `len` bytes that ftrace may change.
+        to_result(unsafe { bindings::ftrace_set_filter(self.get(), text.as_mut_ptr(), len, 0) })?;
+        // SAFETY: That call initialised the ops, and nothing else is changing its filter.
+        Ok(unsafe { bindings::rst_ftrace_filter_sites(self.get(), ptr::null_mut(), 0) })
+    }
 }
 
 impl Drop for RawOps {
@@ -118,13 +128,17 @@ impl<T: Callback> Ops<T> {
         unsafe { (*self.raw.get()).direct_call = address };
     }
 
-    /// Selects call sites in one step. None at all selects every function.
-    pub(crate) fn select(&mut self, sites: &[usize]) -> Result {
+    /// Selects call sites in one step, and leaves the ops `on` or off.
+    ///
+    /// No sites at all means every function, so an ops that is to be off goes off first.
+    pub(crate) fn select(&mut self, sites: &[usize], on: bool) -> Result {
         let count = u32::try_from(sites.len()).map_err(|_| E2BIG)?;
+        self.set_registered(on && self.registered)?;
         // SAFETY: The ops is valid. ftrace only reads the `count` addresses, and checks each.
         to_result(unsafe {
             bindings::ftrace_set_filter_ips(self.raw.get(), sites.as_ptr().cast_mut(), count, 0, 1)
-        })
+        })?;
+        self.set_registered(on)
     }
 
     /// Once this has turned the ops off, no CPU is in the callback or the trampoline.
@@ -182,21 +196,17 @@ pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
     if pattern.starts_with(b"!") {
         return Err(EINVAL);
     }
-    let len = i32::try_from(pattern.len()).map_err(|_| EINVAL)?;
-    let mut text = c_string(pattern)?;
-    let scratch = RawOps::new()?;
-    // SAFETY: The ops is valid, and `text` is a C string of `len` bytes that ftrace may change.
-    to_result(unsafe { bindings::ftrace_set_filter(scratch.get(), text.as_mut_ptr(), len, 1) })?;
-
-    // SAFETY: The call above initialised the ops, and nothing else knows of it.
-    let count = unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), ptr::null_mut(), 0) };
-    let mut sites = KVVec::from_elem(0, count, GFP_KERNEL)?;
-    // SAFETY: As above, and `sites` has room for `count` addresses.
-    unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), sites.as_mut_ptr(), count) };
-    // ftrace reports success if it found a match but had no memory to store it.
-    if sites.is_empty() {
+    // Out of memory, ftrace stops halfway and reports success. A second pass adds the rest.
+    let mut scratch = RawOps::new()?;
+    scratch.add_matches(pattern)?;
+    let count = scratch.add_matches(pattern)?;
+    if count == 0 {
         return Err(ENOMEM);
     }
+
+    let mut sites = KVVec::from_elem(0, count, GFP_KERNEL)?;
+    // SAFETY: The ops is initialised and ours alone, and `sites` has room for `count` addresses.
+    unsafe { bindings::rst_ftrace_filter_sites(scratch.get(), sites.as_mut_ptr(), count) };
     Ok(sites)
 }
 

@@ -20,10 +20,11 @@ pub(crate) enum Style {
 }
 
 /// The symbol that holds some address.
-#[cfg(CONFIG_ARM64)]
+#[cfg(not(CONFIG_UNWINDER_ORC))]
 pub(crate) struct Symbol<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) extent: core::ops::Range<usize>,
+    #[cfg_attr(CONFIG_X86_64, expect(dead_code, reason = "x86 caches no lookup"))]
     pub(crate) is_built_in: bool,
 }
 
@@ -55,7 +56,7 @@ impl NameBuffer {
     }
 
     /// kallsyms exports a symbol's extent only as text.
-    #[cfg(CONFIG_ARM64)]
+    #[cfg(not(CONFIG_UNWINDER_ORC))]
     pub(crate) fn symbol(&mut self, address: usize) -> Option<Symbol<'_>> {
         let text = self.name(address, Style::Instruction);
         let mut parts = text.split(|byte| b"+/ ".contains(byte));

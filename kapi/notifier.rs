@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notifiers: of module text that is about to be freed, and of a kernel that is dying.
+//! Notifiers: of module text that comes and goes, and of a kernel that is dying.
 
 use super::bindings;
 use core::{
@@ -15,10 +15,12 @@ use kernel::{
     types::Opaque,
 };
 
-/// Runs in process context, while the text still has its symbols.
-///
-/// Only asynchronous work that a module started in its `__init` code may still be executing it.
+/// Runs in process context, while the text has its symbols.
 pub(crate) trait TextListener: Send + Sync + 'static {
+    /// None of it has run yet.
+    fn text_coming(&self, range: Range<usize>);
+
+    /// Only asynchronous work that a module started in its `__init` code may still be executing it.
     fn text_going(&self, range: Range<usize>);
 }
 
@@ -90,7 +92,7 @@ impl<T> Drop for Notifier<T> {
 }
 
 impl<T: TextListener> Notifier<T> {
-    pub(crate) fn on_text_going(listener: Arc<T>) -> Result<Self> {
+    pub(crate) fn on_text_change(listener: Arc<T>) -> Result<Self> {
         // SAFETY: All three are for the module chain.
         unsafe {
             Self::new(
@@ -110,12 +112,15 @@ impl<T: TextListener> Notifier<T> {
         state: usize,
         module: *mut c_void,
     ) -> c_int {
+        // SAFETY: The chain passes our block.
+        let listener = unsafe { Self::listener(raw) };
         for init in [true, false] {
             // SAFETY: The chain passes a module and its new state.
-            let range = unsafe { bindings::rst_module_text_going(state, module, init) };
-            if range.start < range.end {
-                // SAFETY: The chain passes our block.
-                unsafe { Self::listener(raw) }.text_going(range.start..range.end);
+            let text = unsafe { bindings::rst_module_text(state, module, init) };
+            match text.start..text.end {
+                range if range.is_empty() => {}
+                range if state == bindings::RST_MODULE_COMING => listener.text_coming(range),
+                range => listener.text_going(range),
             }
         }
         bindings::NOTIFY_DONE as c_int

@@ -24,6 +24,7 @@ kretprobes() {
 all_chains() {
 	measures clean
 	measures stale
+	measures aligned 1000
 	measures recurse 30
 	measures_irq hardirq
 }
@@ -43,7 +44,8 @@ beside() {
 	other_tracer nop
 }
 
-PROBED='clean_outer clean_middle clean_inner chain_probe stale_inner stale_outer'
+PROBED='clean_outer clean_middle clean_inner chain_probe stale_inner stale_outer
+	aligned_inner aligned_outer'
 
 # shellcheck disable=SC2086 # A list of words.
 under_kretprobes() {
@@ -124,7 +126,7 @@ unfiltered() {
 
 put chain_probe stack_trace_filter
 put 1 enabled
-check "chains through the trampoline, stale addresses and recursion included" through_trampoline
+check "chains through the trampoline, with stale addresses, realignment and recursion" through_trampoline
 check "the same through ftrace, beside the function tracer" beside function
 check "the same under function_graph" beside function_graph
 check "the same under kretprobes" under_kretprobes

@@ -40,13 +40,13 @@ every_stage() {
 }
 
 leaf_and_caller() {
-	sizes_at fixup_exception fault
-	expect_match " fault_leaf=[0-9]{1,2} fault_caller=$(cat "$LAYOUT") run_fault=" /tmp/sizes
+	sizes_at fixup_exception fault "$1"
+	expect_match " $2=[0-9]{1,2} fault_caller=$(cat "$LAYOUT") run_fault=" /tmp/sizes
 }
 
 # Frame pointers cannot show the leaf's caller, whose bytes must not go to the leaf.
 leaf_without_name() {
-	sizes_at fixup_exception fault
+	sizes_at fixup_exception fault "$1"
 	expect_match ' asm_exc_page_fault=[0-9]+ \[unknown\]=3[0-9]{3} run_fault=1[0-9]{3} ' /tmp/sizes
 	expect_match '^unwind_failed +[1-9]' stats
 }
@@ -54,6 +54,9 @@ leaf_without_name() {
 check_if ARM64 "frames with the record below the locals are exact" below_locals
 check_if ARM64 "frames with the record above the locals are exact" above_locals
 check_if ARM64 "an exception before, in and after a prologue and an epilogue" every_stage
-check_if '!UNWINDER_FRAME_POINTER' "an exception in a leaf leaves its caller exact" leaf_and_caller
-check_if UNWINDER_FRAME_POINTER "an exception in a leaf charges no function wrongly" leaf_without_name
+check_if '!UNWINDER_FRAME_POINTER' "an exception in a leaf leaves its caller exact" \
+	leaf_and_caller 0 fault_leaf
+check_if UNWINDER_ORC "so does one in assembly that has pushed registers" leaf_and_caller 1 pushing_leaf
+check_if UNWINDER_FRAME_POINTER "an exception in a leaf charges no function wrongly" leaf_without_name 0
+check_if UNWINDER_FRAME_POINTER "nor does one in assembly that has pushed registers" leaf_without_name 1
 finish

@@ -40,6 +40,22 @@ filter_loses_module() {
 	measures clean
 }
 
+# The tracer has heard that the module is going, and ftrace still lists its functions.
+filter_refuses_leaving_module() {
+	load_fixture fixture_linger
+	load_fixture fixture_red
+	put chain_probe stack_trace_filter
+	rmmod fixture_red &
+	eventually grep -qx 1 /sys/kernel/debug/fixture_linger
+	expect_match red_probe "$TRACEFS/available_filter_functions"
+	expect_error nvalid sh -c 'echo red_probe >>stack_trace_filter'
+	put release /sys/kernel/debug/fixture_linger
+	wait $!
+	unload fixture_linger
+	echo vfs_read >>stack_trace_filter
+	expect_equal "$(cut -d ' ' -f 1 stack_trace_filter | sort | xargs)" 'chain_probe vfs_read'
+}
+
 init_code_keeps_name() {
 	put '' stack_trace_filter
 	put 0 stack_max_size
@@ -99,7 +115,8 @@ unload_with_sysctl_open() {
 
 check "frames keep their names when another module takes their addresses" names_outlive_module
 check "a filter whose module has gone traces nothing, not everything" filter_loses_module
-check "so do frames of a module's init code" init_code_keeps_name
+check "a module that is half gone cannot get into a filter" filter_refuses_leaving_module
+check "frames of a module's init code keep their names" init_code_keeps_name
 
 cd / || exit
 if has_config !RUST_STACK_TRACER; then

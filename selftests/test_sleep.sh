@@ -142,7 +142,9 @@ states() {
 	eventually has_idle_worker
 	table kind=global >/tmp/table
 	expect_match '^entry state=S .* hrtimer_nanosleep ' /tmp/table
-	expect_no_match '^entry state=[DI] .* hrtimer_nanosleep ' /tmp/table
+	# With PREEMPT_RT, it may also wait for a spinlock on its way out.
+	grep -v rt_spin_lock /tmp/table >/tmp/unlocked
+	expect_no_match '^entry state=[DI] .* hrtimer_nanosleep ' /tmp/unlocked
 	expect_equal "$(field state '^entry.* kernel_clone ' /tmp/table)" D
 	expect_equal "$(field state ' (killable|freezable) ' /tmp/table)" 'D D'
 	expect_match '^sleeping .* state=I .* worker_thread ' /tmp/table
@@ -243,6 +245,31 @@ under_function_graph() {
 	hang_and_compare
 }
 
+frames_of_one_hang() {
+	put 0 /proc/sleep
+	spawn_hung
+	fixture release
+	wait $!
+	sed 's/^$/-/' /proc/sleep >/tmp/text
+	outer_frames /tmp/text
+}
+
+# On x86 the kretprobe then redirects what function_graph has, and only one of them can be undone.
+under_both() {
+	local whole got
+	put nop "$TRACEFS/current_tracer"
+	whole=$(frames_of_one_hang)
+	put 'r hang' "$TRACEFS/kprobe_events"
+	put 1 "$TRACEFS/events/kprobes/enable"
+	put function_graph "$TRACEFS/current_tracer"
+	got=$(frames_of_one_hang)
+	case $got in
+	"$whole") ;;
+	"${whole%% *}") expect_between "$(counter backtraces_incomplete)" 1 100 ;;
+	*) fail "got '$got', wanted '$whole' or its first frame" ;;
+	esac
+}
+
 keep_resetting() {
 	while :; do
 		put 0 /proc/sleep
@@ -297,6 +324,9 @@ check "also under kretprobes" afresh under_kretprobes
 put 0 "$TRACEFS/events/kprobes/enable"
 : >"$TRACEFS/kprobe_events"
 check "also under function_graph" afresh under_function_graph
+check "under both, a backtrace stops rather than go wrong" afresh under_both
+put 0 "$TRACEFS/events/kprobes/enable"
+: >"$TRACEFS/kprobe_events"
 put nop "$TRACEFS/current_tracer"
 : >"$TRACEFS/set_ftrace_filter"
 check "resets during reads leave the text whole" afresh reset_during_reads

@@ -57,6 +57,21 @@ rate_limited() {
 	expect_between "$(counter warnings_merged)" 100 200
 }
 
+# The warning's own interrupt arrives while the hook's frames are still on the stack.
+interrupt_on_top_of_hook() {
+	put 'chain_probe irq_enter_rcu' stack_trace_filter
+	put chain_probe "$TRACEFS/set_ftrace_filter"
+	put "$1" "$TRACEFS/current_tracer"
+	put 0 stats
+	put 0 stack_max_size_irq
+	chain interruptible
+	put nop "$TRACEFS/current_tracer"
+	put '' "$TRACEFS/set_ftrace_filter"
+	expect_match clean_outer stack_trace_irq
+	expect_no_match 'stack_tracer|rst_' stack_trace_irq
+	expect_between "$(counter skipped_inside_hook)" 1 100
+}
+
 put chain_probe stack_trace_filter
 put 5000 stack_warn_size
 put 1 enabled
@@ -65,4 +80,6 @@ check "one above it logs its table and wakes poll" warns stack_max_size stack_tr
 check "so does one on an interrupt stack" warns stack_max_size_irq stack_trace_irq hardirq
 check_if '!STACK_TRACER' "poll works in tracefs too" warns "$TRACEFS/stack_max_size" stack_trace clean
 check "a flood is rate-limited, and its deepest chain is still logged" rate_limited
+check_if '!PREEMPT_RT' "an interrupt on top of the hook is skipped and counted" interrupt_on_top_of_hook nop
+check_if '!PREEMPT_RT' "also where the hook was called by ftrace" interrupt_on_top_of_hook function
 finish

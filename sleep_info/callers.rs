@@ -2,7 +2,7 @@
 
 //! The table of `/proc/stacktrace`, and the two ways into it.
 
-use super::{lru::Snapshot, tables::SharedTable, tally::Calls, trace::Trace, unwind};
+use super::{tables::SharedTable, tally::Calls, trace::Trace, unwind};
 use crate::{
     arch::Call,
     filter::Filter,
@@ -13,7 +13,7 @@ use crate::{
         record::Listener,
     },
     stats::Stats,
-    symbols::Names,
+    symbols::Symbols,
 };
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
@@ -102,27 +102,20 @@ impl Callers {
         Ok(())
     }
 
-    pub(super) fn snapshot(&self) -> Result<KBox<Snapshot<(), Calls>>> {
-        let table = self.recorder.table.cloned().ok_or(ENODEV)?;
-        table.snapshot(&self.recorder.context)
-    }
-
     pub(super) fn filter(&self) -> Result<Filter> {
         self.filter.try_clone()
     }
 
     /// Starts the table, unless the filter is empty.
-    pub(super) fn set_filter(&mut self, mut filter: Filter, names: &Names<'_>) -> Result {
-        filter.refresh(names);
-        let new_table = if filter.sites().is_empty() || self.recorder.table.is_some() {
+    pub(super) fn set_filter(&mut self, mut filter: Filter, symbols: &Symbols) -> Result {
+        filter.refresh(&symbols.names());
+        let has_sites = !filter.sites().is_empty();
+        let new_table = if !has_sites || self.recorder.table.is_some() {
             None
         } else {
             Some(Arc::new(SharedTable::new()?, GFP_KERNEL)?)
         };
-        self.select(
-            &filter,
-            new_table.is_some() || self.recorder.table.is_some(),
-        )?;
+        self.ops.select(filter.sites(), has_sites)?;
         self.filter = filter;
         if new_table.is_some() {
             self.recorder.table.set(new_table);
@@ -130,23 +123,11 @@ impl Callers {
         Ok(())
     }
 
-    /// To ftrace no sites means all, so then the hook must be off.
-    fn select(&mut self, filter: &Filter, is_collecting: bool) -> Result {
-        let needed = is_collecting && !filter.sites().is_empty();
-        if !needed {
-            self.ops.set_registered(false)?;
-        }
-        self.ops.select(filter.sites())?;
-        self.ops.set_registered(needed)
-    }
-
-    /// To be called after `gone` has been retired from `names`, before other text takes its place.
-    pub(super) fn text_gone(&mut self, gone: &Range<usize>, names: &Names<'_>) {
-        let mut filter = core::mem::take(&mut self.filter);
-        if filter.lose(gone, names) && self.select(&filter, self.recorder.table.is_some()).is_err()
-        {
-            pr_warn!("an unloaded module's functions could not be taken out of the filter\n");
-        }
-        self.filter = filter;
+    pub(super) fn text_gone(&mut self, gone: &Range<usize>, symbols: &Symbols) {
+        let is_collecting = self.recorder.table.is_some();
+        self.filter.lose(gone, symbols, |filter| {
+            let sites = filter.sites();
+            self.ops.select(sites, is_collecting && !sites.is_empty())
+        });
     }
 }

@@ -74,9 +74,8 @@ impl SleepInfo {
             in_use: KVVec::new(),
             stats: &self.stats,
         };
-        let recorder = self.callers.lock().recorder.clone();
-        if let Some(table) = recorder.table.cloned() {
-            retirement.shared(&table, &recorder.context);
+        if let Some(table) = self.recorder.table.cloned() {
+            retirement.shared(&table, &self.recorder.context);
         }
 
         if let Some(session) = &self.control.lock().session {
@@ -95,8 +94,8 @@ impl SleepInfo {
         retirement.in_use
     }
 
-    /// To be called after `gone` has been retired from `names`, before other text takes its place.
-    pub(crate) fn text_gone(&self, gone: &Range<usize>, names: &Names<'_>) {
-        self.callers.lock().text_gone(gone, names);
+    /// See [`Filter::lose`](crate::filter::Filter::lose).
+    pub(crate) fn text_gone(&self, gone: &Range<usize>) {
+        self.callers.lock().text_gone(gone, &self.symbols);
     }
 }

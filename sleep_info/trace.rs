@@ -72,10 +72,8 @@ impl Trace {
     #[inline]
     fn append<const N: usize>(&mut self, words: [u32; N]) -> bool {
         let used = usize::from(self.used);
-        match self.words.get_mut(used..used + N) {
-            Some(room) if used < MAX_FRAMES + usize::from(self.extra) => {
-                room.copy_from_slice(&words);
-            }
+        match self.words.get_mut(used..).and_then(<[_]>::first_chunk_mut) {
+            Some(room) if used < MAX_FRAMES + usize::from(self.extra) => *room = words,
             _ => {
                 self.truncated = true;
                 return false;
@@ -125,11 +123,9 @@ impl Trace {
     /// Some of the words, two at a time.
     #[inline(always)]
     fn part(&self, range: Range<usize>) -> impl Iterator<Item = u64> + '_ {
-        let pairs = self.words.get(range).unwrap_or(&[]).chunks_exact(2);
-        pairs.map(|pair| match *pair {
-            [low, high] => u64::from(high) << 32 | u64::from(low),
-            _ => 0,
-        })
+        // Unless it is inlined, `chunks_exact()` leaves a division that can panic.
+        let word = |index| u64::from(self.words.get(index).copied().unwrap_or(0));
+        (range.start / 2..range.end / 2).map(move |pair| word(2 * pair + 1) << 32 | word(2 * pair))
     }
 
     pub(crate) fn state(&self) -> u8 {

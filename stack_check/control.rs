@@ -3,12 +3,7 @@
 //! The tracer's switch and filter. While it is off, nothing is registered or patched.
 
 use super::{hook::Checker, Tracer};
-use crate::{
-    arch::hook::Hook,
-    filter::Filter,
-    kapi::tracepoint::Probe,
-    symbols::{Names, Symbols},
-};
+use crate::{arch::hook::Hook, filter::Filter, kapi::tracepoint::Probe, symbols::Symbols};
 use core::{
     ops::Range,
     sync::atomic::{AtomicI32, Ordering::Relaxed},
@@ -26,20 +21,9 @@ struct Attachments {
     deaths: Option<Probe<Tracer>>,
 }
 
-impl Attachments {
-    /// To ftrace no sites means all, so a filter whose functions have all gone needs the hook off.
-    fn hook_is_needed(enabled: bool, filter: &Filter) -> bool {
-        enabled && (filter.is_unset() || !filter.sites().is_empty())
-    }
-
-    fn apply(&mut self, filter: &Filter) -> Result {
-        let needed = Self::hook_is_needed(self.deaths.is_some(), filter);
-        if !needed {
-            self.hook.set_registered(false)?;
-        }
-        self.hook.select(filter.sites())?;
-        self.hook.set_registered(needed)
-    }
+/// To ftrace no sites means all, so a filter whose functions have all gone needs the hook off.
+fn hook_is_needed(enabled: bool, filter: &Filter) -> bool {
+    enabled && (filter.is_unset() || !filter.sites().is_empty())
 }
 
 #[pin_data]
@@ -47,7 +31,7 @@ pub(crate) struct Control {
     pub(crate) tracer: Arc<Tracer>,
     /// Any value but 0 is on, and reads back as written. Changes under `attachments`.
     enabled: AtomicI32,
-    /// Locked after the tracer's `symbols`.
+    /// Locked before the names, so that readers do not wait for ftrace.
     #[pin]
     attachments: Mutex<Attachments>,
 }
@@ -83,7 +67,7 @@ impl Control {
             let deaths = on
                 .then(|| Probe::on_death(self.tracer.clone()))
                 .transpose()?;
-            let needed = Attachments::hook_is_needed(on, &attachments.filter);
+            let needed = hook_is_needed(on, &attachments.filter);
             attachments.hook.set_registered(needed)?;
             attachments.deaths = deaths;
         }
@@ -96,21 +80,20 @@ impl Control {
     }
 
     pub(crate) fn set_filter(&self, mut filter: Filter) -> Result {
-        let names = self.symbols().names();
-        filter.refresh(&names);
         let mut attachments = self.attachments.lock();
-        attachments.apply(&filter)?;
+        filter.refresh(&self.symbols().names());
+        let needed = hook_is_needed(attachments.deaths.is_some(), &filter);
+        attachments.hook.select(filter.sites(), needed)?;
         attachments.filter = filter;
         Ok(())
     }
 
-    /// To be called after `gone` has been retired from `names`, before other text takes its place.
-    pub(crate) fn text_gone(&self, gone: &Range<usize>, names: &Names<'_>) {
-        let mut attachments = self.attachments.lock();
-        let mut filter = core::mem::take(&mut attachments.filter);
-        if filter.lose(gone, names) && attachments.apply(&filter).is_err() {
-            pr_warn!("an unloaded module's functions could not be taken out of the filter\n");
-        }
-        attachments.filter = filter;
+    /// See [`Filter::lose`].
+    pub(crate) fn text_gone(&self, gone: &Range<usize>) {
+        let attachments = &mut *self.attachments.lock();
+        let enabled = attachments.deaths.is_some();
+        attachments.filter.lose(gone, self.symbols(), |filter| {
+            (attachments.hook).select(filter.sites(), hook_is_needed(enabled, filter))
+        });
     }
 }

@@ -28,7 +28,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use kernel::{prelude::*, sync::Arc};
 
 /// With less stack left than this, unwinding could itself cause the overflow.
-const ROOM_TO_UNWIND: usize = if cfg!(any(CONFIG_KASAN, CONFIG_LOCKDEP, CONFIG_ARM64)) {
+///
+/// Sanitizers enlarge the frames, and without ORC the unwinder looks up symbols.
+const ROOM_TO_UNWIND: usize = if cfg!(any(CONFIG_KASAN, CONFIG_LOCKDEP, not(CONFIG_UNWINDER_ORC))) {
     2048
 } else {
     768
@@ -177,7 +179,7 @@ impl Checker {
             arch::LAYOUT,
             Frame::at(stack.call().address(), stack.depth()),
             || callers.as_mut().map_or(Step::Lost, |next| next()),
-            |depth| stack.word(depth),
+            |depth| stack.return_address(depth),
         );
         scratch.chain.set_epoch(self.tracer.symbols.epoch());
         match outcome {

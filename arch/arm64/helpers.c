@@ -8,7 +8,7 @@
 
 const size_t RST_IRQ_STACK_SIZE = IRQ_STACK_SIZE;
 
-/* Set in every address of the kernel's text and stacks. */
+/* Set in every address of the kernel's text. */
 const size_t RST_KERNEL_ADDRESS_BITS = ~0UL << VA_BITS_MIN;
 
 const size_t RST_REGS_SIZE = sizeof(struct pt_regs);
@@ -21,6 +21,7 @@ const size_t RST_REGS_RECORD = offsetof(struct pt_regs, stackframe);
 /* Zero until this CPU has been seen on its interrupt stack, which then never moves. */
 DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
 
+void rst_pass_shared_call(unsigned long address, unsigned long position, unsigned long task_stack);
 void rst_trampoline_far(void);
 void rst_trampoline(void);
 void rst_trampoline_last(void);

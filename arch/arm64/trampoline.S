@@ -24,6 +24,15 @@
 
 	.text
 
+/* Leaves a frame on the stack that tells of the hook, as the trampoline does. */
+SYM_FUNC_START(rst_pass_shared_call)
+	stp	x29, x30, [sp, #-16]!
+	mov	x29, sp
+	bl	rst_shared_call
+	ldp	x29, x30, [sp], #16
+	ret
+SYM_FUNC_END(rst_pass_shared_call)
+
 SYM_CODE_START(rst_trampoline_far)
 	bti	c
 

@@ -172,7 +172,7 @@ impl Walk<'_> {
             self.record = self.word(registers, bindings::RST_REGS_FRAME_POINTER);
             // The two differ on the first instruction of a redirected return, which has no frame.
             let caller = if address == self.word(registers, bindings::RST_REGS_PC) {
-                let link = self.word(registers, bindings::RST_REGS_LINK);
+                let link = super::plain_address(self.word(registers, bindings::RST_REGS_LINK));
                 Function::Interrupted { address, link }
             } else {
                 Function::Calling { address }
@@ -200,7 +200,7 @@ impl Walk<'_> {
     fn is_exception_record(&self, registers: usize) -> bool {
         let frame_pointer = self.word(registers, bindings::RST_REGS_FRAME_POINTER);
         let in_record = self.word(registers, bindings::RST_REGS_RECORD);
-        in_record == frame_pointer || in_record == super::plain_address(0)
+        in_record == frame_pointer || in_record == 0
     }
 
     /// Moves on to `caller`, whose frame begins at `top`.

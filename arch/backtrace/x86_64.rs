@@ -86,6 +86,10 @@ impl<'a> Cursor<'a> {
             // SAFETY: By the invariant the task is valid. Every caller has interrupts off.
             self.state.ip = unsafe { bindings::rst_hooked_return(&mut self.state) };
         }
+        // SAFETY: By the invariant the task is valid.
+        if moved && unsafe { bindings::rst_is_still_redirected(&mut self.state) } {
+            return Err(Lost);
+        }
         // SAFETY: The unwinder found saved registers there, within the stack.
         let in_user = || unsafe { bindings::rst_regs_are_user(self.state.regs) };
         Ok(moved && !(self.is_interrupted() && in_user()))

@@ -3,6 +3,7 @@
 #include <linux/ftrace.h>
 #include <linux/percpu.h>
 #include <linux/rethook.h>
+#include <linux/uaccess.h>
 #include <asm/cpufeature.h>
 #include <asm/switch_to.h>
 #include <asm/unwind.h>
@@ -17,6 +18,7 @@ DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);
 /* The stack position of the call that this CPU is examining, or zero. */
 DEFINE_PER_CPU(unsigned long, rst_cpu_examined_position);
 
+void rst_pass_shared_call(unsigned long address, unsigned long position, unsigned long task_stack);
 void rst_trampoline(void);
 void rst_trampoline_accounting(void);
 void rst_trampoline_last(void);
@@ -84,7 +86,40 @@ unsigned long rst_hooked_return(struct unwind_state *state)
 	return address;
 }
 
+#ifdef CONFIG_FUNCTION_GRAPH_TRACER
+/* Its address is not exported. The lookup needs a large frame, so it is kept out of line. */
+static noinline bool is_graph_handler(unsigned long address)
+{
+	char name[sizeof("return_to_handler") + 1];
+
+	snprintf(name, sizeof(name), "%ps", (void *)address);
+	return !strcmp(name, "return_to_handler");
+}
+#endif
+
+/* The unwinder undoes function_graph before kretprobes, and so misses what lies behind both. */
+bool rst_is_still_redirected(struct unwind_state *state)
+{
+#ifdef CONFIG_FUNCTION_GRAPH_TRACER
+	return state->task->curr_ret_stack > 0 &&
+	       IS_ALIGNED(state->ip, CONFIG_FUNCTION_ALIGNMENT) && is_graph_handler(state->ip);
+#else
+	return false;
+#endif
+}
+
 #ifdef CONFIG_UNWINDER_FRAME_POINTER
+/* What entry code keeps at the top of a task's stack. */
+const size_t RST_ENTRY_SIZE = TOP_OF_KERNEL_STACK_PADDING + sizeof(struct pt_regs);
+
+/* Negative if nothing can be read there. */
+int rst_read_code_byte(unsigned long address)
+{
+	u8 byte;
+
+	return get_kernel_nofault(byte, (u8 *)address) ?: byte;
+}
+
 /* The caller's. */
 noinline unsigned long rst_frame_pointer(void)
 {

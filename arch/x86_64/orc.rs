@@ -20,12 +20,10 @@ pub(super) fn return_slot(state: &unwind_state) -> usize {
     state.sp.wrapping_sub(WORD)
 }
 
-pub(super) struct Repairs;
+pub(super) struct Guide;
 
-impl Repairs {
-    pub(super) fn start(_: &mut unwind_state, _: &Call<'_>) -> Self {
-        Self
-    }
+impl Guide {
+    pub(super) fn start(&mut self, _: &mut unwind_state, _: &Call<'_>) {}
 
     pub(super) fn before_step(&mut self, _: &mut unwind_state, _: &OnStack<'_>) -> Option<Step> {
         None

@@ -24,6 +24,14 @@
 
 	.text
 
+/* Leaves a frame on the stack that tells of the hook, as the trampoline does. */
+SYM_FUNC_START(rst_pass_shared_call)
+	FRAME_BEGIN
+	call	rst_shared_call
+	FRAME_END
+	RET
+SYM_FUNC_END(rst_pass_shared_call)
+
 SYM_FUNC_START(rst_trampoline_accounting)
 	/* ftrace's calls bypass the call thunks, but our return is counted. */
 	CALL_DEPTH_ACCOUNT

@@ -2,7 +2,7 @@
 
 //! The kernel's unwinder, asked for the slot of each return address as well as its value.
 
-use super::method::{self, Repairs};
+use super::method::{self, Guide};
 use crate::{
     arch::{
         layout::{Frame, Step, WORD},
@@ -19,9 +19,10 @@ const MAX_REDIRECTIONS: usize = 8;
 pub(crate) struct Unwinder {
     state: bindings::unwind_state,
     before_step: bindings::unwind_state,
+    guide: Guide,
 }
 
-// SAFETY: The states are integers and raw pointers.
+// SAFETY: The states are integers and raw pointers, and all zeros are valid for a `Guide`.
 unsafe impl ValidWhenZero for Unwinder {}
 // SAFETY: The pointers are used only during a walk, which begins by setting them.
 unsafe impl Send for Unwinder {}
@@ -62,14 +63,14 @@ impl Unwinder {
         stack: &'a OnStack<'a>,
     ) -> impl FnMut() -> Step + 'a {
         self.start(stack.call);
-        let mut repairs = Repairs::start(&mut self.state, stack.call);
+        self.guide.start(&mut self.state, stack.call);
         let mut going = self.slot() == stack.call.position && !self.state.error;
         move || {
             if !going {
                 return Step::Lost;
             }
-            let repair = repairs.before_step(&mut self.state, stack);
-            let step = repair.unwrap_or_else(|| self.step(stack));
+            let instead = self.guide.before_step(&mut self.state, stack);
+            let step = instead.unwrap_or_else(|| self.step(stack));
             going = matches!(step, Step::Frame(_));
             step
         }

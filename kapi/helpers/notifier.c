@@ -9,8 +9,8 @@ struct rst_range {
 	unsigned long end;
 };
 
-/* The text that is freed after a module notification, if any. */
-struct rst_range rst_module_text_going(unsigned long state, void *module, bool init)
+/* The text that came before a module notification or is freed after it, if any. */
+struct rst_range rst_module_text(unsigned long state, void *module, bool init)
 {
 	struct rst_range range = {};
 
@@ -18,13 +18,15 @@ struct rst_range rst_module_text_going(unsigned long state, void *module, bool i
 	struct module *mod = module;
 	struct module_memory *mem = &mod->mem[init ? MOD_INIT_TEXT : MOD_TEXT];
 
-	if (mem->base && (state == MODULE_STATE_GOING || (init && state == MODULE_STATE_LIVE))) {
+	if (mem->base && (init || state != MODULE_STATE_LIVE)) {
 		range.start = (unsigned long)mem->base;
 		range.end = range.start + mem->size;
 	}
 #endif
 	return range;
 }
+
+const size_t RST_MODULE_COMING = MODULE_STATE_COMING;
 
 int rst_register_module_notifier(struct notifier_block *block)
 {

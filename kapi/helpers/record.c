@@ -25,7 +25,7 @@ EXPORT_SYMBOL_GPL(stacktrace_record);
 struct rst_range rst_own_text(void)
 {
 #ifdef MODULE
-	return rst_module_text_going(MODULE_STATE_GOING, THIS_MODULE, false);
+	return rst_module_text(MODULE_STATE_GOING, THIS_MODULE, false);
 #else
 	return (struct rst_range){};
 #endif

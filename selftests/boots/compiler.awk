@@ -12,6 +12,8 @@ FNR == NR {
 	name = plain($1)
 	if ($3 == "static")
 		fixed[name, $2] = 1
+	else if ($3 == "aligns")
+		slack[name] = 8
 	else if ($3 == "dynamic")
 		varying[name] = 1e9
 	else if ($2 > varying[name])
@@ -32,7 +34,8 @@ FNR == NR {
 	if ($1 == "0)" || $2 == $3 || !(name in largest) || seen[$4, $3]++)
 		next
 	sites++
-	if (!((name, $3) in fixed || $3 <= varying[name] || interrupted && $3 <= largest[name] + 40)) {
+	padded = (name, $3 - slack[name]) in fixed || (name, $3 + slack[name]) in fixed
+	if (!((name, $3) in fixed || padded || $3 <= varying[name] || interrupted && $3 <= largest[name] + 40)) {
 		print $4 " has " $3 " bytes, and the compiler says " largest[name]
 		wrong++
 	}

@@ -6,6 +6,14 @@
 
 only_on arm64 gcc
 
+# gcc gives one size for a function that aligns its stack, though the padding depends on the caller.
+aligning_functions() {
+	[[ $KERNEL_ARCH == x86_64 ]] || return 0
+	objdump -d --no-show-raw-insn "$BUILD/vmlinux" | awk '
+		/>:$/ { name = substr($2, 2, length($2) - 3) }
+		$2 == "and" && $3 == "$0xfffffffffffffff0,%rsp" { print name, 0, "aligns" }'
+}
+
 real_chains() {
 	# shellcheck disable=SC2016 # For the guest's shell.
 	boot 0 --out out -- sh -ec 'cd /sys/kernel/debug/rust_stack_tracer
@@ -19,6 +27,7 @@ real_chains() {
 		done'
 	awk -f "$ROOT/selftests/table.awk" out/tables >rows
 	find "$BUILD" -name '*.su' -exec cat {} + >compiler
+	aligning_functions >>compiler
 	awk -f "$ROOT/selftests/boots/compiler.awk" compiler out/tables
 }
 

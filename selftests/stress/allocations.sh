@@ -20,7 +20,7 @@ starved() {
 
 loading() {
 	rmmod rust_stack_tracer
-	starved load "$HERE/rust_stack_tracer.ko" 'enabled=1 filter=chain_probe,vfs_rea*'
+	starved load "$HERE/rust_stack_tracer.ko" 'enabled=1 filter=vfs_rea*'
 	expect_equal "$(patched)" ''
 	[ ! -e "$TRACER" ] || fail "the directory was left behind"
 	modprobe rust_stack_tracer
