@@ -51,9 +51,11 @@ off_unpatches() {
 
 # These include what the scheduler's probes and the counting itself call.
 busy_functions() {
+	local locks='_raw_spin_*'
+	has_config SMP || locks=''
 	put 0 /proc/stacktrace
 	put 0 /proc/sleep
-	put '*unwind* *stack_trace* _raw_spin_* *schedule*' stacktrace_filter
+	put "*unwind* *stack_trace* $locks *schedule*" stacktrace_filter
 	put 1 enabled
 	fixture naps 20
 	put '' stacktrace_filter
