@@ -7,6 +7,7 @@
 pub(crate) mod access;
 pub(crate) mod alloc;
 pub(crate) mod bindings;
+mod c_str;
 pub(crate) mod context;
 pub(crate) mod debugfs;
 pub(crate) mod deferred;

@@ -3,7 +3,7 @@
 //! A directory of files in debugfs.
 
 use super::{
-    bindings,
+    bindings, c_str,
     file::{File, Operations},
 };
 use core::{ffi::CStr, ptr};
@@ -27,7 +27,7 @@ unsafe impl Sync for Directory {}
 impl Directory {
     pub(crate) fn new(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, and a null parent means the root.
-        let dentry = unsafe { bindings::debugfs_create_dir(name.as_ptr().cast(), ptr::null_mut()) };
+        let dentry = unsafe { bindings::debugfs_create_dir(c_str::pointer(name), ptr::null_mut()) };
         // INVARIANT: The directory was just created, and is empty.
         Ok(Self {
             dentry: from_err_ptr(dentry)?,
@@ -43,7 +43,7 @@ impl Directory {
         // until `drop` has removed the file.
         from_err_ptr(unsafe {
             bindings::rst_debugfs_create_file(
-                name.as_ptr().cast(),
+                c_str::pointer(name),
                 mode,
                 self.dentry,
                 ptr::from_ref(&operations.file).cast_mut().cast(),

@@ -2,8 +2,7 @@
 
 //! The module's parameters, which are fixed before it starts.
 
-use super::bindings;
-use core::ffi::CStr;
+use super::{bindings, c_str};
 
 pub(crate) fn enabled() -> bool {
     // SAFETY: This only reads a variable.
@@ -12,5 +11,5 @@ pub(crate) fn enabled() -> bool {
 
 pub(crate) fn filter() -> &'static [u8] {
     // SAFETY: This is a C string. The parameter is read-only, so it is freed only with the module.
-    unsafe { CStr::from_ptr(bindings::rst_param_filter().cast()) }.to_bytes()
+    unsafe { c_str::from_pointer(bindings::rst_param_filter()) }.to_bytes()
 }

@@ -3,7 +3,7 @@
 //! Files in the root of `/proc`.
 
 use super::{
-    bindings,
+    bindings, c_str,
     file::{File, Operations},
 };
 use core::{
@@ -47,7 +47,7 @@ impl<F: File> Entry<F> {
         let file = ptr::from_ref(&operations.1).cast_mut().cast();
         // SAFETY: `name` is a C string, and the box lives until `drop` has removed the file.
         let entry =
-            unsafe { bindings::rst_proc_create(name.as_ptr().cast(), mode, &operations.0, file) };
+            unsafe { bindings::rst_proc_create(c_str::pointer(name), mode, &operations.0, file) };
         // INVARIANT: Created above.
         Ok(Self {
             entry: NonNull::new(entry).ok_or(ENOMEM)?,

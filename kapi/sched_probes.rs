@@ -52,11 +52,27 @@ impl<T: Observer> Probes<T> {
         // SAFETY: Each function has the signature of its tracepoint.
         let attached = unsafe {
             [
-                Probe::attach(c"sched_switch", Self::switch as _, observer.clone())?,
-                Probe::attach(c"sched_waking", Self::waking as _, observer.clone())?,
+                Probe::attach(
+                    c"sched_switch",
+                    Self::switch as *mut c_void,
+                    observer.clone(),
+                )?,
+                Probe::attach(
+                    c"sched_waking",
+                    Self::waking as *mut c_void,
+                    observer.clone(),
+                )?,
                 // Unlike sched_process_fork, this sees the workers of io_uring and vhost.
-                Probe::attach(c"task_newtask", Self::new_task as _, observer.clone())?,
-                Probe::attach(c"sched_process_free", Self::free as _, observer.clone())?,
+                Probe::attach(
+                    c"task_newtask",
+                    Self::new_task as *mut c_void,
+                    observer.clone(),
+                )?,
+                Probe::attach(
+                    c"sched_process_free",
+                    Self::free as *mut c_void,
+                    observer.clone(),
+                )?,
             ]
         };
         Ok(Self {

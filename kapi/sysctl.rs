@@ -2,7 +2,7 @@
 
 //! An integer under `/proc/sys`.
 
-use super::bindings;
+use super::{bindings, c_str};
 use core::{
     ffi::CStr,
     mem::{self, MaybeUninit},
@@ -43,7 +43,7 @@ unsafe impl<T: Setting> Sync for Sysctl<T> {}
 impl<T: Setting> Sysctl<T> {
     pub(crate) fn new(directory: &CStr, name: &'static CStr, setting: Arc<T>) -> Result<Self> {
         let table = bindings::ctl_table {
-            procname: name.as_ptr().cast(),
+            procname: c_str::pointer(name),
             data: ptr::from_ref::<T>(&setting).cast_mut().cast(),
             maxlen: mem::size_of::<c_int>() as c_int,
             mode: 0o644,
@@ -54,7 +54,7 @@ impl<T: Setting> Sysctl<T> {
         let table = KBox::new(Opaque::new(table), GFP_KERNEL)?;
         // SAFETY: `directory` is a C string, and the table lives until `drop` has unregistered it.
         let header =
-            unsafe { bindings::rst_register_sysctl(directory.as_ptr().cast(), table.get()) };
+            unsafe { bindings::rst_register_sysctl(c_str::pointer(directory), table.get()) };
         // INVARIANT: Registered above.
         Ok(Self {
             header: NonNull::new(header).ok_or(ENOMEM)?,

@@ -3,7 +3,7 @@
 //! Files in the tracefs root, which the patch series makes possible.
 
 use super::{
-    bindings,
+    bindings, c_str,
     file::{File, Operations},
 };
 use core::{ffi::CStr, ptr};
@@ -35,7 +35,7 @@ impl<F: File> Entry<F> {
         let entry = KBox::new(Opaque::new(entry), GFP_KERNEL)?;
         // SAFETY: `name` is a C string, and both boxes live until `drop` has removed the file.
         to_result(unsafe {
-            bindings::trace_module_file_add(entry.get(), name.as_ptr().cast(), mode)
+            bindings::trace_module_file_add(entry.get(), c_str::pointer(name), mode)
         })?;
         // INVARIANT: Added above.
         Ok(Self {

@@ -2,7 +2,7 @@
 
 //! Probes on the scheduler's tracepoints, which are found by name because they are not exported.
 
-use super::bindings;
+use super::{bindings, c_str};
 use core::{ffi::CStr, ptr};
 use kernel::{
     error::to_result,
@@ -70,7 +70,7 @@ fn find(name: &CStr) -> Option<*mut bindings::tracepoint> {
         // SAFETY: The caller vouches for both, and a tracepoint's name is a C string.
         let (name, search) = unsafe {
             (
-                CStr::from_ptr((*tracepoint).name.cast()),
+                c_str::from_pointer((*tracepoint).name),
                 &mut *search.cast::<Search<'_>>(),
             )
         };

@@ -47,6 +47,18 @@ hotplug_unfiltered() {
 	rows stack_trace_top >/dev/null
 }
 
+# With PREEMPT_RT, work that is queued on a CPU whose threads are parked would never run.
+warning_on_dying_cpu() {
+	put take_cpu_down stack_trace_filter
+	put 0 stack_max_size
+	put 8 stack_warn_size
+	put 0 /sys/devices/system/cpu/cpu1/online
+	put 0 stack_warn_size
+	put 1 /sys/devices/system/cpu/cpu1/online
+	expect_match take_cpu_down stack_trace
+	expect_equal "$(counter warnings_delayed)" 1
+}
+
 rcu_idle() {
 	put 0 stack_max_size
 	chain rcu_idle
@@ -80,4 +92,5 @@ check_if SMP "a call with RCU not watching is skipped and counted" rcu_idle
 check_if 'X86_64 SMP' "calls in NMIs are skipped and counted" nmi
 check_if SMP "the counters can be reset" reset_stats
 check_if HOTPLUG_CPU "a CPU goes and comes with every function recorded" hotplug_unfiltered
+check_if HOTPLUG_CPU "a warning on a CPU that is going down waits, and is counted" warning_on_dying_cpu
 finish

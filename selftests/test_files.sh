@@ -68,6 +68,7 @@ add_pattern() { echo "$1" >>stack_trace_filter; }
 bad_filter() {
 	put vfs_read stack_trace_filter
 	expect_error 'Invalid argument' add_pattern no_such_function
+	expect_error 'Invalid argument' add_pattern '!!vfs_read'
 	expect_error 'Invalid argument' add_pattern vfs_write:no_such_command
 	expect_error 'Invalid argument' add_pattern "$(printf '%2000s' '' | tr ' ' x)"
 	expect_error 'No such device' add_pattern '*:mod:not_loaded'

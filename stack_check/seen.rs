@@ -23,8 +23,6 @@ pub(crate) struct Seen<S> {
     words: S,
     /// Part of every key, so that changing it forgets everything at once.
     salt: AtomicU64,
-    /// Takes turns at the ways of a full bucket.
-    victim: AtomicU64,
 }
 
 impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
@@ -33,7 +31,6 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         Self {
             words,
             salt: AtomicU64::new(0),
-            victim: AtomicU64::new(0),
         }
     }
 
@@ -95,14 +92,12 @@ impl<S: Deref<Target = [AtomicU64; WORDS]>> Seen<S> {
         let Some(bucket) = self.bucket(key) else {
             return;
         };
-        let mut entries = bucket.chunks_exact(2);
-        let entry = entries
-            .clone()
-            .find(|entry| matches!(entry, [at, _] if at.load(Relaxed) == 0))
-            .or_else(|| entries.nth(self.victim.fetch_add(1, Relaxed) as usize % WAYS));
-        if let Some([at, hash]) = entry {
-            at.store(places, Relaxed);
-            hash.store(digest(key, places, &word), Relaxed);
+        // The newest chain is the likeliest to repeat, so it goes first and the oldest drops out.
+        let mut moving = [places, digest(key, places, &word)];
+        for entry in bucket.chunks_exact(2) {
+            for (old, new) in entry.iter().zip(&mut moving) {
+                *new = old.swap(*new, Relaxed);
+            }
         }
     }
 

@@ -13,6 +13,7 @@ kbuild_sources() {
 }
 
 # update_copy DIRECTORY COPY FILES [MAKE_ARGUMENT...]: FILES holds one relative path a line.
+# KBUILD_GOAL may name something to make other than the modules.
 update_copy() {
 	local directory=$1 copy=$2 files=$3 key
 	shift 3
@@ -33,7 +34,8 @@ update_copy() {
 	rsync --copy-links --perms --checksum --files-from="$copy.files" "$directory/" "$copy/"
 
 	local log=module-$KERNEL_ID-${copy##*/}
-	step "Building the modules in ${directory##*/}/ for the $KERNEL kernel" "$log" kernel_make -s "M=$copy" "$@" modules
+	step "Building the modules in ${directory##*/}/ for the $KERNEL kernel" "$log" \
+		kernel_make -s "M=$copy" "$@" "${KBUILD_GOAL:-modules}"
 	if grep -qE '\bwarning\b' "$CACHE/logs/$log.log"; then
 		grep -vE '^(make|  [A-Z]+ )' "$CACHE/logs/$log.log" >&2
 		[[ -z ${WARNINGS_FAIL:-} ]] || die "building ${directory##*/} gave warnings"

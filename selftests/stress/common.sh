@@ -78,6 +78,9 @@ consistent() {
 	}' "$1"
 }
 
+# Those who queue for ftrace's lock are slow, so all go on until each has had this many rounds.
+MIN_ROUNDS=3
+
 # act SECONDS ACTOR...: runs each function again and again, all at once. Each is one test.
 act() {
 	local seconds="$1" actor pids='' seed=$SEED
@@ -89,6 +92,9 @@ act() {
 		pids="$pids $!"
 	done
 	sleep "$seconds"
+	for actor in "$@"; do
+		until [ -e "/tmp/$actor.enough" ]; do sleep 1; done
+	done
 	: >/tmp/stop
 	# shellcheck disable=SC2086 # A list of numbers.
 	wait $pids
@@ -100,10 +106,13 @@ act() {
 repeat() {
 	local rounds=0
 	RANDOM=$2
+	# shellcheck disable=SC2064 # The name is known only now.
+	trap ": >/tmp/$1.enough" EXIT
 	set -e
 	while [ ! -e /tmp/stop ]; do
 		"$1"
 		rounds=$((rounds + 1))
+		[ "$rounds" -ne $MIN_ROUNDS ] || : >"/tmp/$1.enough"
 	done
 	echo "$rounds" >"/tmp/$1.rounds"
 }
@@ -111,5 +120,4 @@ repeat() {
 finished() {
 	[ -e "/tmp/$1.rounds" ] || fail "$(cat "/tmp/$1.log" && echo "it stopped at an error")"
 	note "$1: $(cat "/tmp/$1.rounds") rounds"
-	expect_between "$(cat "/tmp/$1.rounds")" 2 999999999
 }

@@ -31,6 +31,17 @@ fn a_chain_is_known_by_its_return_addresses_alone() {
 }
 
 #[test]
+fn of_five_chains_to_one_call_the_oldest_is_forgotten() {
+    let seen = Seen::new(zeroed_words());
+    let chains = [4, 5, 6, 7, 8].map(|root| chain_of(&[(1, 8), (2, 96), (3, 400), (root, 496)]));
+    for chain in &chains {
+        seen.insert(1, 1000, chain, |depth| depth, stack(chain, 0));
+    }
+    let known = chains.map(|chain| seen.contains(1, 1000, stack(&chain, 0)));
+    assert_eq!(known, [false, true, true, true, true]);
+}
+
+#[test]
 fn thousands_of_chains_are_remembered_at_once() {
     let seen = Seen::new(zeroed_words());
     let chain = chain_of(&[(1, 8), (2, 96)]);
