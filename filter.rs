@@ -94,8 +94,10 @@ impl Filter {
     pub(crate) fn apply(&mut self, word: &[u8], symbols: &Symbols) -> Result {
         let pattern = syntax::parse(word).ok_or(EINVAL)?;
         let no_match = pattern.module.as_ref().map_or(EINVAL, |_| ENODEV);
-        // Matching waits for ftrace, so the names are locked only afterwards.
-        let epoch = symbols.epoch();
+        // Matching waits for ftrace, so the names are not locked meanwhile.
+        let names = symbols.names();
+        let (epoch, leaving) = (names.epoch(), names.leaving());
+        drop(names);
         let mut matched = matching_sites(pattern.function).map_err(|error| match error {
             EINVAL => no_match,
             other => other,
@@ -107,7 +109,7 @@ impl Filter {
         let names = symbols.names();
         self.refresh(&names);
         retain(&mut matched, |site| {
-            !names.is_stale(site, epoch) && !names.is_leaving(site)
+            !names.is_stale(site, epoch) && !leaving.contains(site)
         });
         drop(names);
         if matched.is_empty() {

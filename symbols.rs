@@ -40,9 +40,18 @@ struct Kept {
 /// How many modules can be on their way out at once, and still be kept out of filters.
 const MAX_LEAVING: usize = 16;
 
+/// The text that was retired last and has not been replaced. The kernel may still list it.
+#[derive(Clone, Default)]
+pub(crate) struct Leaving([Range<usize>; MAX_LEAVING]);
+
+impl Leaving {
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        self.0.iter().any(|range| range.contains(&address))
+    }
+}
+
 struct Resolver {
-    /// The text that was retired last, unless other text has come in its place.
-    leaving: [Range<usize>; MAX_LEAVING],
+    leaving: Leaving,
     /// Sorted.
     kept: KVVec<Kept>,
     /// Not on the stack, where it would make reading a table one of the deepest chains.
@@ -61,7 +70,7 @@ impl Symbols {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let gone = KVBox::new(GoneLog::new(), GFP_KERNEL)?;
         let resolver = Resolver {
-            leaving: Default::default(),
+            leaving: Leaving::default(),
             kept: KVVec::new(),
             buffer: zeroed()?,
         };
@@ -105,9 +114,8 @@ impl Names<'_> {
         self.gone.is_stale(address, epoch)
     }
 
-    /// Whether the text at `address` has been retired, though the kernel may still list it.
-    pub(crate) fn is_leaving(&self, address: usize) -> bool {
-        (self.resolver.leaving.iter()).any(|range| range.contains(&address))
+    pub(crate) fn leaving(&self) -> Leaving {
+        self.resolver.leaving.clone()
     }
 
     /// For naming addresses that are known not to be stale.
@@ -162,13 +170,13 @@ impl Names<'_> {
     /// Makes every address in `going` that has been stored so far stale.
     pub(crate) fn retire(&mut self, going: Range<usize>) {
         let oldest = self.epoch() % MAX_LEAVING;
-        self.resolver.leaving[oldest] = going.clone();
+        self.resolver.leaving.0[oldest] = going.clone();
         self.gone.add(going);
     }
 
     /// Notes that new text has been loaded.
     pub(crate) fn admit(&mut self, coming: &Range<usize>) {
-        for range in &mut self.resolver.leaving {
+        for range in &mut self.resolver.leaving.0 {
             if range.start < coming.end && coming.start < range.end {
                 *range = 0..0;
             }

@@ -153,8 +153,8 @@ unsafe extern "C" fn rst_deep_call(_: usize, address: usize, position: usize, ta
 #[no_mangle]
 unsafe extern "C" fn rst_shared_call(address: usize, position: usize, task_stack: usize) {
     let header = TARGET.load(Ordering::Relaxed);
-    // SAFETY: By the hook's invariant `header` is its target, which was stored before ftrace
-    // published the ops.
+    // SAFETY: By the hook's invariant `header` is its target. Registering the ops synchronised
+    // every CPU with the store.
     unsafe { ((*header).check_shared)(header, address, position, task_stack) };
 }
 

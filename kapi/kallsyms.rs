@@ -24,7 +24,6 @@ pub(crate) enum Style {
 pub(crate) struct Symbol<'a> {
     pub(crate) name: &'a [u8],
     pub(crate) extent: core::ops::Range<usize>,
-    #[cfg_attr(CONFIG_X86_64, expect(dead_code, reason = "x86 caches no lookup"))]
     pub(crate) is_built_in: bool,
 }
 

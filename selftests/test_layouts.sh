@@ -51,6 +51,19 @@ leaf_without_name() {
 	expect_match '^unwind_failed +[1-9]' stats
 }
 
+behind_foreign_trampoline() {
+	sizes_at layout_probe odd 1
+	expect_match "^layout_probe=8 one_record=64 just_entered=8 odd_caller=$(cat "$LAYOUT") run_odd=" /tmp/sizes
+}
+
+call_without_record() {
+	local rows
+	sizes_at layout_probe odd 0
+	rows="recordless=32 odd_caller=$(cat "$LAYOUT")"
+	has_config UNWINDER_ORC || rows="\\[unknown\\]=$((32 + $(cat "$LAYOUT")))"
+	expect_match "^layout_probe=8 $rows run_odd=1[0-9]{3} " /tmp/sizes
+}
+
 check_if ARM64 "frames with the record below the locals are exact" below_locals
 check_if ARM64 "frames with the record above the locals are exact" above_locals
 check_if ARM64 "an exception before, in and after a prologue and an epilogue" every_stage
@@ -59,4 +72,6 @@ check_if '!UNWINDER_FRAME_POINTER' "an exception in a leaf leaves its caller exa
 check_if UNWINDER_ORC "so does one in assembly that has pushed registers" leaf_and_caller 1 pushing_leaf
 check_if UNWINDER_FRAME_POINTER "an exception in a leaf charges no function wrongly" leaf_without_name 0
 check_if UNWINDER_FRAME_POINTER "nor does one in assembly that has pushed registers" leaf_without_name 1
+check_if X86_64 "a function that has only called a trampoline such as BPF's is exact" behind_foreign_trampoline
+check_if X86_64 "assembly that calls without a frame record is not charged its caller's" call_without_record
 finish

@@ -48,18 +48,16 @@ fn word(stack: &OnStack<'_>, address: usize) -> usize {
     stack.word(stack.top.wrapping_sub(address))
 }
 
-/// How the function that the next step leaves is related to `%rbp`.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What is known of the function that the next step leaves.
+#[derive(Clone, Copy)]
 #[repr(u8)]
 enum Stage {
-    /// It has made a call, so the record is its own.
-    Calling = 0,
+    /// Nothing yet.
+    Fresh = 0,
     /// It is at its first instruction, and the record is its caller's.
     Entering,
-    /// It was interrupted, and the record may be its caller's.
+    /// The record may be its caller's, and that has been reported.
     Doubtful,
-    /// It was reached from a `Doubtful` one.
-    AfterDoubt,
 }
 
 /// All zeros are valid for this.
@@ -107,60 +105,53 @@ impl Guide {
         state: &mut unwind_state,
         stack: &OnStack<'_>,
     ) -> Result<usize, Step> {
-        let stage = mem::replace(&mut self.stage, Stage::Calling);
+        let stage = mem::replace(&mut self.stage, Stage::Fresh);
+        let is_interrupted = !state.regs.is_null();
         let slot = return_slot(state);
-        let mut owner = Some(state.ip);
-        let bottom = if state.regs.is_null() {
-            if stack.top.wrapping_sub(slot) <= outermost_depth(stack) {
-                return Err(Step::End);
-            }
-            slot.wrapping_add(WORD)
-        } else {
-            (state.regs as usize).wrapping_add(mem::size_of::<pt_regs>())
-        };
-        match stage {
-            Stage::Entering => return Ok(slot),
-            // The function that was skipped is our trampoline.
-            Stage::AfterDoubt if code::callee(state.ip).is_some_and(super::is_in_trampoline) => {
-                return Err(Step::Hook);
-            }
-            Stage::Doubtful => (owner, self.stage) = (None, Stage::AfterDoubt),
-            _ if !state.regs.is_null() => self.check_interrupted(state, stack)?,
-            Stage::Calling | Stage::AfterDoubt => {}
+        if !is_interrupted && stack.top.wrapping_sub(slot) <= outermost_depth(stack) {
+            return Err(Step::End);
         }
-        self.follow(stack, bottom, owner).ok_or(Step::Lost)
+        let bottom = match is_interrupted {
+            true => (state.regs as usize).wrapping_add(mem::size_of::<pt_regs>()),
+            false => slot.wrapping_add(WORD),
+        };
+
+        let prologue = match stage {
+            Stage::Entering => return Ok(slot),
+            Stage::Doubtful => Prologue::Elsewhere,
+            Stage::Fresh if is_interrupted => self.of_interrupted(state, stack),
+            // Entry code has the registers that it saved in place of a record.
+            Stage::Fresh if self.record == bottom | REGISTERS => Prologue::Plain,
+            Stage::Fresh if is_ftraces(stack, self.record) => Prologue::Ftraces,
+            Stage::Fresh => self.prologues.of_caller(state.ip),
+        };
+        match prologue {
+            // The function that was skipped is our trampoline.
+            Prologue::Ahead if code::callee(state.ip).is_some_and(super::is_in_trampoline) => {
+                Err(Step::Hook)
+            }
+            Prologue::Ahead => Ok(slot),
+            Prologue::Missing => {
+                self.stage = Stage::Doubtful;
+                Err(Step::Frame(Frame::unplaced(0)))
+            }
+            _ => self.follow(stack, bottom, prologue).ok_or(Step::Lost),
+        }
     }
 
-    /// Fails with the step to take unless the record is the interrupted function's, and whole.
-    fn check_interrupted(
-        &mut self,
-        state: &mut unwind_state,
-        stack: &OnStack<'_>,
-    ) -> Result<(), Step> {
+    fn of_interrupted(&mut self, state: &mut unwind_state, stack: &OnStack<'_>) -> Prologue {
         // SAFETY: The unwinder found saved registers there, on a stack that is still live.
         let lowest_word = word(stack, unsafe { (*state.regs).sp });
-        // Before a prologue and after an epilogue, that is a return address. So may a local be.
-        let may_be_bare = lowest_word == self.record || is_text(state, lowest_word);
         match self.prologues.before(state.ip) {
-            Prologue::Unknown => return Err(Step::Lost),
-            Prologue::Missing => {}
-            _ if may_be_bare => {}
-            Prologue::Realigning if original_slot(stack, self.record).is_none() => {
-                return Err(Step::Lost)
-            }
-            Prologue::Realigning | Prologue::Plain => return Ok(()),
+            Prologue::Unknown => Prologue::Unknown,
+            // Before a prologue and after an epilogue, that is a return address. So may a local be.
+            _ if lowest_word == self.record || is_text(state, lowest_word) => Prologue::Missing,
+            prologue => prologue,
         }
-        self.stage = Stage::Doubtful;
-        Err(Step::Frame(Frame::unplaced(0)))
     }
 
-    /// Moves on from the record, if it lies above `bottom`. `owner` is where its function resumes.
-    fn follow(
-        &mut self,
-        stack: &OnStack<'_>,
-        bottom: usize,
-        owner: Option<usize>,
-    ) -> Option<usize> {
+    /// Moves on from the record, which `prologue` made, if it lies above `bottom`.
+    fn follow(&mut self, stack: &OnStack<'_>, bottom: usize, prologue: Prologue) -> Option<usize> {
         let record = self.record;
         let (start, size) = match record & REGISTERS {
             0 => (record, 2 * WORD),
@@ -170,25 +161,31 @@ impl Guide {
             return None;
         }
         self.record = word(stack, link(record));
-        if record & REGISTERS != 0 {
-            return Some(record);
+        match prologue {
+            Prologue::Plain => Some(record),
+            Prologue::Realigning => Some(original_slot(stack, record)?.wrapping_sub(WORD)),
+            Prologue::Elsewhere if record & REGISTERS != 0 => Some(record),
+            Prologue::Elsewhere if !is_ftraces(stack, record) => {
+                original_slot(stack, record).is_none().then_some(record)
+            }
+            Prologue::Ftraces | Prologue::Elsewhere => {
+                let above_copies = record.wrapping_add(4 * WORD);
+                (self.stage, self.record) = (Stage::Entering, word(stack, above_copies));
+                Some(above_copies)
+            }
+            Prologue::Ahead | Prologue::Missing | Prologue::Unknown => None,
         }
-
-        // ftrace's trampoline makes two records from copies, for the traced function and its
-        // caller. Above them are `%rbp` once more and the two real addresses.
-        let at = |index: usize| record.wrapping_add(index.wrapping_mul(WORD));
-        let is_copy = |copy, original| word(stack, at(copy)) == word(stack, at(original));
-        if self.record == at(2) && is_copy(2, 4) && is_copy(1, 5) {
-            (self.stage, self.record) = (Stage::Entering, word(stack, at(4)));
-            return Some(at(4));
-        }
-
-        let is_plain = |at| self.prologues.of_caller(at) == Prologue::Plain;
-        Some(match original_slot(stack, record) {
-            Some(slot) if !owner.is_some_and(is_plain) => slot.wrapping_sub(WORD),
-            _ => record,
-        })
     }
+}
+
+/// Whether ftrace's trampoline made `record`.
+///
+/// It makes two from copies, for the traced function and its caller. Above them are `%rbp` once more
+/// and the two real addresses.
+fn is_ftraces(stack: &OnStack<'_>, record: usize) -> bool {
+    let at = |index: usize| record.wrapping_add(index.wrapping_mul(WORD));
+    let is_copy = |copy, original| word(stack, at(copy)) == word(stack, at(original));
+    word(stack, record) == at(2) && is_copy(2, 4) && is_copy(1, 5)
 }
 
 /// The depth of the address to which a stack's first C function returns.

@@ -26,6 +26,7 @@
 
 /* Leaves a frame on the stack that tells of the hook, as the trampoline does. */
 SYM_FUNC_START(rst_pass_shared_call)
+	ANNOTATE_NOENDBR
 	FRAME_BEGIN
 	call	rst_shared_call
 	FRAME_END
@@ -33,6 +34,7 @@ SYM_FUNC_START(rst_pass_shared_call)
 SYM_FUNC_END(rst_pass_shared_call)
 
 SYM_FUNC_START(rst_trampoline_accounting)
+	ANNOTATE_NOENDBR
 	/* ftrace's calls bypass the call thunks, but our return is counted. */
 	CALL_DEPTH_ACCOUNT
 #ifdef CONFIG_DYNAMIC_FTRACE_WITH_JMP

@@ -1,14 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a function's code says of its frame, for when the stack leaves a doubt.
+//! What a function's code says of its frame record.
 
-use crate::kapi::{bindings, kallsyms::NameBuffer};
+use crate::kapi::{
+    bindings,
+    kallsyms::{NameBuffer, Symbol},
+};
 use core::ops::Range;
 
 /// How far into a function its prologue is looked for.
 const MAX_SEARCH: usize = 4096;
 
+const SLOTS: usize = 1 << 9;
+
 const CALL: u8 = 0xe8;
+
+/// Where the call of a tracer ends, without and with an `ENDBR` before it.
+const AFTER_SITE: [usize; 2] = [5, 9];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Prologue {
@@ -16,32 +24,65 @@ pub(super) enum Prologue {
     Plain,
     /// It aligns the stack, and makes a record from a copy of the return address.
     Realigning,
-    /// No record is made in this stretch of code.
+    /// It is that of ftrace's trampoline.
+    Ftraces,
+    /// It is of one of those kinds, but cannot be found.
+    Elsewhere,
+    /// It has not run yet: the function has only called a tracer.
+    Ahead,
+    /// No record has been made, and the frame's size is not known.
     Missing,
-    /// The code follows neither convention, or cannot be found.
+    /// Nothing can be said of this code.
     Unknown,
 }
 
-/// A symbol lookup takes thousands of instructions, but few frames need one.
-pub(super) struct Prologues(NameBuffer);
+/// With a direct-mapped cache, because finding a function's start takes thousands of instructions.
+pub(super) struct Prologues {
+    /// Return addresses into plain functions of the kernel's own text, which nothing replaces.
+    plain: [usize; SLOTS],
+    buffer: NameBuffer,
+}
 
 impl Prologues {
     /// That of the function that resumes at `address` after a call.
     pub(super) fn of_caller(&mut self, address: usize) -> Prologue {
+        let slot = self.plain.get_mut((address ^ address >> 9) % SLOTS);
+        let Some(slot) = slot.filter(|slot| **slot != address) else {
+            return Prologue::Plain;
+        };
         // A call may be its function's last instruction.
-        let symbol = self.0.symbol(address.wrapping_sub(1));
-        symbol.map_or(Prologue::Unknown, |symbol| search(symbol.extent))
+        let Some(symbol) = self.buffer.symbol(address.wrapping_sub(1)) else {
+            return Prologue::Unknown;
+        };
+        let start = symbol.extent.start;
+        if AFTER_SITE.contains(&address.wrapping_sub(start))
+            && search(start..address) == Prologue::Missing
+        {
+            return Prologue::Ahead;
+        }
+        let prologue = up_to(&symbol, symbol.extent.end);
+        if prologue == Prologue::Plain && symbol.is_built_in {
+            *slot = address;
+        }
+        prologue
     }
 
     /// That which lies between `address` and the start of its function.
     pub(super) fn before(&mut self, address: usize) -> Prologue {
-        const FTRACES: [&[u8]; 2] = [b"ftrace_call", b"ftrace_regs_call"];
-        match self.0.symbol(address) {
-            Some(symbol) if !FTRACES.iter().any(|name| symbol.name.starts_with(name)) => {
-                search(symbol.extent.start..address)
-            }
-            _ => Prologue::Unknown,
-        }
+        let symbol = self.buffer.symbol(address);
+        symbol.map_or(Prologue::Unknown, |symbol| up_to(&symbol, address))
+    }
+}
+
+fn up_to(symbol: &Symbol<'_>, end: usize) -> Prologue {
+    let mut parts = symbol.name.split(|&byte| byte == b'.');
+    if symbol.name.starts_with(b"ftrace_call") || symbol.name.starts_with(b"ftrace_regs_call") {
+        // Its records are not whole, or they would have been recognised.
+        Prologue::Unknown
+    } else if parts.any(|part| part == b"cold") {
+        Prologue::Elsewhere
+    } else {
+        search(symbol.extent.start..end)
     }
 }
 
