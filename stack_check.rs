@@ -178,8 +178,13 @@ impl Tracer {
         let floor = self.floor.load(Relaxed);
         self.bar
             .store(floor.max(records.runners_up.bar() as usize), Relaxed);
-        let task = self.max_size(Kind::Task).min(floor);
-        arch::hook::set_limits(task, self.max_size(Kind::Irq));
+        arch::hook::set_limits(self.task_limit(), self.max_size(Kind::Irq));
+    }
+
+    /// The depth up to which a call on a task's stack changes no table.
+    #[inline]
+    fn task_limit(&self) -> usize {
+        self.max_size(Kind::Task).min(self.floor.load(Relaxed))
     }
 
     #[inline]

@@ -93,10 +93,7 @@ impl Checker {
         match call.on_irq_stack() {
             Some(stack) => stack.depth() <= tracer.max_size(Kind::Irq),
             // Every context switch comes this way, so it has to be quick.
-            None => {
-                let limit = tracer.max_size(Kind::Task).min(tracer.floor.load(Relaxed));
-                call.depth_on_any_task_stack() <= limit && context::in_task()
-            }
+            None => call.depth_on_any_task_stack() <= tracer.task_limit() && context::in_task(),
         }
     }
 
