@@ -4,8 +4,10 @@
 # shellcheck source=selftests/boots/common.bash
 . "$(dirname "$0")/common.bash"
 
-# With IBT, objtool objects to the section that holds those sizes.
-only_on default arm64 next gcc rt
+only_on default stock arm64 next gcc rt
+
+# With IBT, objtool warns of the section that holds those sizes.
+unset WARNINGS_FAIL
 
 # The path is fixed, so that the runner can reuse its build.
 DRIVER=$CACHE/kernels/$KERNEL_ID/rnull
