@@ -42,9 +42,10 @@ bool rst_in_nmi(void)
 	return in_nmi();
 }
 
+/* Grace periods do not wait for an offline CPU, though rcu_is_watching() holds there. */
 bool rst_rcu_is_watching(void)
 {
-	return rcu_is_watching();
+	return cpu_online(raw_smp_processor_id()) && rcu_is_watching();
 }
 
 unsigned int rst_this_cpu(void)
