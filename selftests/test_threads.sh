@@ -103,7 +103,7 @@ agrees_with_vmstat() {
 		}' /tmp/histogram.before /tmp/vmstat.before /tmp/histogram.after /tmp/vmstat.after
 }
 
-check "a 7000-byte frame that calls nothing shows, with the tracer off" large_leaf
+check "a large frame that calls nothing shows, with the tracer off" large_leaf
 check "every live thread is listed" every_thread
 check "a reader in a pid namespace sees that namespace" own_namespace
 check "threads may exit during a read" exits_during_reads
