@@ -56,6 +56,22 @@ filter_refuses_leaving_module() {
 	expect_equal "$(cut -d ' ' -f 1 stack_trace_filter | sort | xargs)" 'chain_probe vfs_read'
 }
 
+# The log of freed text holds 64 ranges. Past that it merges them, over the modules in between.
+filter_outlasts_log() {
+	local number kept
+	put 0 enabled
+	for number in $(seq 100 239); do
+		sed "s/fixture_red/fixture_$number/g" "$FIXTURES/fixture_red.ko" >/tmp/copy.ko
+		insmod /tmp/copy.ko
+	done
+	put red_probe stack_trace_filter
+	for number in $(seq 100 2 239); do rmmod "fixture_$number"; done
+	kept=$(sort stack_trace_filter)
+	put chain_probe stack_trace_filter
+	for number in $(seq 101 2 239); do rmmod "fixture_$number"; done
+	expect_equal "$kept" "$(seq 101 2 239 | sed 's/.*/red_probe [fixture_&]/')"
+}
+
 init_code_keeps_name() {
 	put '' stack_trace_filter
 	put 0 stack_max_size
@@ -117,6 +133,7 @@ check "frames keep their names when another module takes their addresses" names_
 check "a filter whose module has gone traces nothing, not everything" filter_loses_module
 check "a module that is half gone cannot get into a filter" filter_refuses_leaving_module
 check "frames of a module's init code keep their names" init_code_keeps_name
+check "a filter keeps the modules that stay while 70 around them go" filter_outlasts_log
 
 cd / || exit
 if has_config !RUST_STACK_TRACER; then
