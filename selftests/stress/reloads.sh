@@ -37,7 +37,10 @@ reloads() {
 	local number before
 	round 1
 	before=$(kilobytes_in_use)
-	for number in $(seq 2 "$ROUNDS"); do round "$number"; done
+	for number in $(seq 2 "$ROUNDS"); do
+		round "$number"
+		[ $((number % 10)) -ne 0 ] || echo "# $number rounds, $(cut -d. -f1 /proc/uptime) s after boot" >&9
+	done
 	sleep 2
 	note "vmalloc and per-CPU memory: $before kB after the first round, $(kilobytes_in_use) after the last"
 	# One page lost in each round would be 800 kB. Cached thread stacks come and go.
@@ -46,6 +49,7 @@ reloads() {
 
 cd / || exit
 dmesg -n 4
-check "$ROUNDS loads and unloads" reloads
+# A check holds its output back until it ends, which here takes long.
+check "$ROUNDS loads and unloads" reloads 9>&1
 check_afterwards
 finish
