@@ -6,10 +6,11 @@
 
 ROUNDS=$1
 
-# Patching every function takes seconds under emulation, so most rounds trace fewer.
+# Under KASAN, matching or patching every function is slow, so few rounds do either.
 round() {
-	local filter=':mod:fixture_stack'
+	local filter='chain_*'
 	[ $(($1 % 2)) -ne 0 ] || filter='*sched*'
+	[ $(($1 % 50)) -ne 25 ] || filter=':mod:fixture_stack'
 	[ $(($1 % 100)) -ne 0 ] || filter=''
 	everything_on "$filter"
 	put "follow $$" "$TRACER/sleep_detail"
