@@ -33,9 +33,22 @@ switching_tracers() {
 	sleep 1
 }
 
+# A kprobe that goes while ftrace is off leaves FTRACE_FL_REGS on its site, and ftrace later shuts
+# itself down over that. It needs no module to do so. So those two steps take turns.
+in_turn() {
+	local status=0
+	until mkdir /tmp/turn 2>/dev/null; do sleep 1; done
+	"$@" || status=$?
+	rmdir /tmp/turn
+	return $status
+}
+
+ftrace_off_and_on() {
+	put 0 "$SYSCTL/ftrace_enabled" && put 1 "$SYSCTL/ftrace_enabled"
+}
+
 toggling_ftrace() {
-	put 0 "$SYSCTL/ftrace_enabled"
-	put 1 "$SYSCTL/ftrace_enabled"
+	in_turn ftrace_off_and_on
 	sleep 10
 }
 
@@ -46,7 +59,7 @@ probing() {
 	done >"$TRACEFS/kprobe_events"
 	put 1 "$TRACEFS/events/kprobes/enable"
 	sleep 3
-	put 0 "$TRACEFS/events/kprobes/enable"
+	in_turn put 0 "$TRACEFS/events/kprobes/enable"
 }
 
 plugging_a_cpu() {
