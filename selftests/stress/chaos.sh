@@ -9,9 +9,14 @@ SHARED='vfs_read vfs_write schedule do_exit copy_process :mod:fixture_stack'
 PROBED='clean_outer clean_middle chain_probe vfs_read vfs_write'
 SYSCTL=/proc/sys/kernel
 
-# Under KASAN and this load, patching every function would hold ftrace's lock for minutes.
-WIDEST=''
-has_config !KASAN || WIDEST='*_lock*'
+# Under KASAN and this load, patching every function would hold ftrace's lock for minutes. So would
+# matching them all, which a bare `:mod:` does.
+WIDEST='' IN_ONE_MODULE=':mod:fixture_stack' IN_ALL_MODULES=':mod:fixture_*'
+if has_config KASAN; then
+	WIDEST='*_lock*'
+	IN_ONE_MODULE="chain_probe clean_*$IN_ONE_MODULE"
+	IN_ALL_MODULES="*_probe$IN_ALL_MODULES"
+fi
 
 toggling() {
 	put 0 enabled
@@ -20,7 +25,7 @@ toggling() {
 }
 
 changing_filters() {
-	pick "$WIDEST" '*sched* :mod:fixture_stack' '*irq*' ':mod:fixture_*' chain_probe
+	pick "$WIDEST" "*sched* $IN_ONE_MODULE" '*irq*' "$IN_ALL_MODULES" chain_probe
 	put "$picked" stack_trace_filter
 	pick '' vfs_read chain_probe 'kmem_cache_*'
 	put "$picked" stacktrace_filter
