@@ -45,7 +45,7 @@ in_turn() {
 	until mkdir /tmp/turn 2>/dev/null; do sleep 1; done
 	"$@" || status=$?
 	rmdir /tmp/turn
-	return $status
+	return "$status"
 }
 
 ftrace_off_and_on() {
