@@ -8,7 +8,7 @@
 
 use crate::analyses::recorded_binaries::RecordedBinaries;
 use crate::model::recording::{
-    Chain, InferredFrame, Location, ORDINARY_UNTRACED_BYTES, Peak, Recording, ReturnAddress, Row,
+    BacktraceFrame, Chain, Location, ORDINARY_UNTRACED_BYTES, Peak, Recording, ReturnAddress, Row,
 };
 
 /// The most frames that are inferred. A recursive function would yield them without end.
@@ -80,17 +80,15 @@ struct Inference<'a> {
     random_offset: u64,
 }
 
-fn frame(location: &Location, size: Option<u64>) -> InferredFrame {
-    InferredFrame {
+fn frame(location: &Location, size: Option<u64>) -> BacktraceFrame {
+    BacktraceFrame {
         size,
-        location: location.clone(),
-        source: Vec::new(),
-        locals: Vec::new(),
+        ..BacktraceFrame::new(location.clone())
     }
 }
 
 impl Inference<'_> {
-    fn frames(&self) -> Option<Vec<InferredFrame>> {
+    fn frames(&self) -> Option<Vec<BacktraceFrame>> {
         let peak = self.peak;
         let mut frames = Vec::new();
         // Traced chains leave addresses too, even in their last frames. So the innermost address is

@@ -12,8 +12,9 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use crate::model::function::Call;
+use crate::model::names::Pattern;
 use crate::model::notify::Notify;
-use crate::model::recording::{Chain, Location, Recording, Row, Run, Variable};
+use crate::model::recording::{Chain, DEFAULT_STACK_SIZE, Location, Recording, Row, Run, Variable};
 use crate::model::source::SourceFrame;
 use crate::readers::binary::Binary;
 use crate::readers::debug_info::DebugInfo;
@@ -67,6 +68,11 @@ impl RecordedBinaries {
             binaries.matches.push(matches);
         }
         binaries.correct_sizes(recording);
+        let first = binaries.program.binaries().first();
+        if first.is_some_and(|binary| binary.arch().word_size() == 4) {
+            let has_kasan = binaries.program.mentions(&Pattern::new("__asan_*"));
+            recording.assume_stack_size((DEFAULT_STACK_SIZE / 2) << u8::from(has_kasan));
+        }
         Ok(binaries)
     }
 

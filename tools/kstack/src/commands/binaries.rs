@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 
 use crate::analyses::listed_sizes;
 use crate::analyses::recorded_binaries::{RecordedBinaries, installed};
+use crate::live::system;
 use crate::model::frame::Frame;
 use crate::model::names;
 use crate::model::recording::Recording;
@@ -46,8 +47,7 @@ pub struct BinaryPaths {
     #[arg(long, value_name = "PATH")]
     module: Vec<PathBuf>,
 
-    /// Without --vmlinux and --module, use the binaries with the recorded build ids that are
-    /// installed below DIR
+    /// Without --vmlinux and --module, use the recorded binaries that are installed below DIR
     #[arg(long, value_name = "DIR", default_value = "/", conflicts_with_all = ["vmlinux", "module"])]
     sysroot: PathBuf,
 }
@@ -64,30 +64,7 @@ impl BinaryPaths {
         if paths.is_empty() {
             return self.load_installed(recording);
         }
-        if recording.backtraces.is_empty() {
-            let program = load_program(&paths)?;
-            if program
-                .binaries()
-                .iter()
-                .any(|binary| binary.arch().word_size() == 4)
-            {
-                recording.assume_32_bit_stacks();
-            }
-            return RecordedBinaries::new(program, recording, terminal::note).map(Some);
-        }
-        // A backtrace has no sizes of its own, so lists of frames are of use too.
-        let reader = Reader::new(Detail::Calls).with_observer(Progress);
-        let (mut binaries, mut listed) = (Vec::new(), Vec::new());
-        for input in reader.each(&paths, |_, input| Ok(input))? {
-            match input {
-                Input::Binary(binary) => binaries.push(*binary),
-                Input::Frames(mut frames) => listed.append(&mut frames),
-            }
-        }
-        let binaries = RecordedBinaries::new(Program::new(binaries)?, recording, terminal::note)?;
-        binaries.size_backtraces(&mut recording.backtraces)?;
-        listed_sizes::size_backtraces(&mut recording.backtraces, &listed);
-        Ok(Some(binaries))
+        load_for(recording, &paths).map(Some)
     }
 
     fn load_installed(&self, recording: &mut Recording) -> Result<Option<RecordedBinaries>> {
@@ -96,27 +73,48 @@ impl BinaryPaths {
             self.sysroot.is_dir(),
             "--sysroot {root}: it is not a directory"
         );
-        if recording.chains.is_empty() && recording.peaks.is_empty() {
-            return Ok(None);
+        let found = installed::find(recording, &self.sysroot, &system::release());
+        if found.kernels.is_empty() && self.sysroot != Path::new("/") {
+            terminal::note(format_args!("{root} has no kernel of the recorded build"));
         }
-        let paths = installed::find(recording, &self.sysroot);
-        let Some((kernel, modules)) = paths.split_first() else {
-            if self.sysroot != Path::new("/") {
-                terminal::note(format_args!(
-                    "{root} has no kernel with the recorded build id"
-                ));
-            }
-            return Ok(None);
-        };
-        let (kernel, count) = (kernel.display(), modules.len());
-        terminal::note(format_args!(
-            "using {kernel} and {count} installed module(s)"
-        ));
-        let program = load_program(&paths);
         // Nobody asked for these files, so the recording is shown without them if they are unusable.
-        let binaries = program.and_then(|it| RecordedBinaries::new(it, recording, terminal::note));
-        Ok((binaries.inspect_err(|error| terminal::note(format_args!("{error:#}")))).ok())
+        let mut failure = None;
+        for kernel in &found.kernels {
+            let paths = Vec::from_iter([kernel].into_iter().chain(&found.modules));
+            match load_for(recording, &paths) {
+                Ok(binaries) => {
+                    let (kernel, count) = (kernel.display(), found.modules.len());
+                    terminal::note(format_args!(
+                        "using {kernel} and {count} installed module(s)"
+                    ));
+                    return Ok(Some(binaries));
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        failure.inspect(|error| terminal::note(format_args!("{error:#}")));
+        Ok(None)
     }
+}
+
+fn load_for(recording: &mut Recording, paths: &[&PathBuf]) -> Result<RecordedBinaries> {
+    let reader = Reader::new(Detail::Calls).with_observer(Progress);
+    let (mut binaries, mut listed) = (Vec::new(), Vec::new());
+    let inputs = reader.each(paths, |path, input| match input {
+        // A backtrace has no sizes of its own, so a list of frames is of use to it.
+        Input::Frames(_) if !recording.backtraces.is_empty() => Ok(input),
+        _ => Ok(Input::Binary(Box::new(input.into_binary(path)?))),
+    })?;
+    for input in inputs {
+        match input {
+            Input::Binary(binary) => binaries.push(*binary),
+            Input::Frames(mut frames) => listed.append(&mut frames),
+        }
+    }
+    let binaries = RecordedBinaries::new(Program::new(binaries)?, recording, terminal::note)?;
+    binaries.size_backtraces(&mut recording.backtraces)?;
+    listed_sizes::size_backtraces(&mut recording.backtraces, &listed);
+    Ok(binaries)
 }
 
 /// Whether a table has a BINARY column, which is of use only if there are several binaries.

@@ -122,6 +122,11 @@ pub fn brief(function: &str) -> Cow<'_, str> {
     }
 }
 
+/// Whether the kernel can show a module under `name`.
+pub(crate) fn is_module_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
 /// The components of a source path, written with either kind of slash.
 pub fn path_components(path: &str) -> impl DoubleEndedIterator<Item = &str> {
     path.split(['/', '\\'])

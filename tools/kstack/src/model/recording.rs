@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub use backtrace::{Backtrace, BacktraceFrame, MAX_FRAMES, TaskName, Wait};
 pub use chain::{Chain, Row, Stack, Task, Variable};
 pub use location::Location;
-pub use peak::{InferredFrame, ORDINARY_UNTRACED_BYTES, Owner, Peak, ReturnAddress};
+pub use peak::{ORDINARY_UNTRACED_BYTES, Owner, Peak, ReturnAddress};
 pub use sleep::{Sleep, Sleeper, Sleeps, State, ThreadTime, Times, Waker};
 
 /// The newest format, and the one that is written.
@@ -97,6 +97,17 @@ impl Recording {
         !self.chains.is_empty() || self.has_log()
     }
 
+    /// Every location on its stacks, and every function that ran.
+    pub fn locations(&self) -> impl Iterator<Item = &Location> {
+        let rows = self.chains.iter().flat_map(|chain| &chain.rows);
+        let frames = self.backtraces.iter().flat_map(|it| &it.frames);
+        let returns = self.peaks.iter().flat_map(|peak| &peak.return_addresses);
+        (rows.map(|row| &row.location))
+            .chain(frames.map(|frame| &frame.location))
+            .chain(returns.map(|address| &address.location))
+            .chain(self.functions.iter().map(|entry| &entry.location))
+    }
+
     /// The chains on one kind of stack, deepest first.
     pub fn chains_on(&self, stack: Stack) -> impl Iterator<Item = &Chain> {
         self.chains.iter().filter(move |chain| chain.stack == stack)
@@ -160,12 +171,18 @@ impl Recording {
         }
     }
 
-    /// Gives a 32-bit kernel's stack size to the pasted tables for which another was assumed.
-    pub(crate) fn assume_32_bit_stacks(&mut self) {
-        // A log's own messages have gone into the assumption.
-        if !self.has_log() {
-            for run in self.runs.iter_mut().filter(|run| run.stack_size_assumed) {
-                run.stack_size = DEFAULT_STACK_SIZE / 2;
+    /// Gives the `usual` size to the stacks whose size is not known, unless a thread had more left.
+    pub(crate) fn assume_stack_size(&mut self, usual: u64) {
+        for (index, run) in self.runs.iter_mut().enumerate() {
+            if !run.stack_size_assumed {
+                continue;
+            }
+            let threads = self.threads.iter_mut().filter(|thread| thread.run == index);
+            let logged = Vec::from_iter(threads.filter_map(|it| Some((it.left?, &mut it.used))));
+            let most_left = logged.iter().map(|(left, _)| *left).max().unwrap_or(0);
+            run.stack_size = usual.max(most_left.next_power_of_two());
+            for (left, used) in logged {
+                *used = run.stack_size - left;
             }
         }
     }
@@ -241,7 +258,7 @@ pub struct Run {
     /// The file that the run was first read from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
-    /// The kernel that ran. It is not known for a table in a text file.
+    /// The kernel that ran. Of a text, at most the release is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel: Option<Kernel>,
     /// The size of a task's stack, and of an interrupt stack.
@@ -307,6 +324,7 @@ pub struct Kernel {
     /// The GNU build id of its vmlinux, in hexadecimal.
     pub build_id: Option<String>,
     /// As `uname -m` prints it.
+    #[serde(default)]
     pub arch: String,
     /// As `uname -n` prints it.
     #[serde(default)]

@@ -15,6 +15,12 @@ const LIBRARIES: [&str; 6] = [
     "include/asm",
 ];
 
+/// Whether `path` ends as the files do that are compiled.
+pub(crate) fn is_source_file(path: &str) -> bool {
+    const ENDINGS: [&str; 9] = [".c", ".h", ".S", ".s", ".rs", ".cc", ".cpp", ".cxx", ".hpp"];
+    ENDINGS.iter().any(|ending| path.ends_with(ending))
+}
+
 /// A line of source code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceLine {

@@ -71,6 +71,17 @@ pub enum Input {
 }
 
 impl Input {
+    /// The binary, or an error that names `path` as a list of frames.
+    pub(crate) fn into_binary(self, path: &Path) -> Result<Binary> {
+        match self {
+            Self::Binary(binary) => Ok(*binary),
+            Self::Frames(_) => anyhow::bail!(
+                "{}: it lists frames but holds no code; give a vmlinux, a module or an object",
+                path.display()
+            ),
+        }
+    }
+
     /// Reads `bytes` as the content of a file called `name`.
     pub fn from_bytes(name: &str, bytes: &[u8], detail: Detail) -> Result<Self> {
         let content = Content::from_stream(bytes)?;

@@ -22,6 +22,8 @@ use frame::{FrameLine, Role};
 use overflow::OverflowReport;
 use task::TaskLine;
 
+/// Lines with one of these start a backtrace.
+const HEADINGS: [&str; 3] = ["Call Trace:", "Call trace:", "Backtrace:"];
 /// Lines with one of these follow a backtrace.
 const ENDS: [&str; 5] = [
     "</TASK>",
@@ -54,8 +56,8 @@ pub struct KernelLog {
     pub threads: Vec<LoggedThread>,
     /// Whether an oops names KASAN, which doubles the stacks.
     pub has_kasan: bool,
-    /// Whether some backtrace has a heading.
-    pub has_heading: bool,
+    /// The release of the first kernel that it names.
+    pub release: Option<String>,
 }
 
 pub struct LoggedThread {
@@ -109,10 +111,15 @@ struct Parser {
     all_frames: usize,
 }
 
+/// Whether some backtrace in `text` has a heading.
+pub fn has_heading(text: &str) -> bool {
+    HEADINGS.iter().any(|heading| text.contains(heading))
+}
+
+/// Reads a [plain](text::plain) text.
 pub fn parse(text: &str, heading: Heading) -> Result<KernelLog> {
-    let text = text::plain(text);
     let mut parser = Parser::default();
-    for lines in by_caller(&text) {
+    for lines in by_caller(text) {
         for (index, line) in lines.iter().enumerate() {
             parser.read(line, &lines[index + 1..], heading)?;
         }
@@ -161,6 +168,9 @@ fn by_caller(text: &str) -> Vec<Vec<&str>> {
 
 impl Parser {
     fn read(&mut self, line: &str, following: &[&str], heading: Heading) -> Result<()> {
+        if self.log.release.is_none() {
+            self.log.release = task::parse_release(line).map(str::to_owned);
+        }
         if let Some(report) = overflow::parse(line, following.iter().copied()) {
             self.end_backtrace();
             self.log.overflow.get_or_insert_with(|| report.clone());
@@ -181,12 +191,8 @@ impl Parser {
             self.pending.read_sections(line);
             self.pending.add(frame_line);
             self.all_frames += 1;
-        } else if ["Call Trace:", "Call trace:", "Backtrace:"]
-            .iter()
-            .any(|it| line.contains(it))
-        {
+        } else if has_heading(line) {
             self.end_backtrace();
-            self.log.has_heading = true;
             self.pending.section = Some(Section::On(Stack::Task));
         } else if ENDS.iter().any(|end| line.contains(end))
             || line.trim_end().ends_with(':') && !line.trim_end().ends_with("kernel:")
@@ -366,6 +372,7 @@ impl Pending {
         Stack::ALL.into_iter().rev().filter_map(move |stack| {
             let frames = self.frames.extract_if(.., |(on, _)| *on == stack);
             let mut frames: Vec<BacktraceFrame> = frames.map(|(_, frame)| frame).collect();
+            // The registers can have added frames past the limit.
             frames.truncate(MAX_FRAMES);
             // Whatever follows the last frame is unknown anyway.
             frames.pop_if(|frame| frame.location.is_unknown());

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use crate::model::function::{Binding, Callee, Function};
 use crate::model::names::{self, Pattern};
 use crate::readers::binary::{Binary, Detail};
-use crate::readers::input::{Input, Reader};
+use crate::readers::input::Reader;
 
 /// How many similar names an error offers.
 const SUGGESTIONS: usize = 5;
@@ -57,13 +57,7 @@ impl Program {
     /// As [`Program::load`], through `reader`. The functions have calls only if that was made with
     /// [`Detail::Calls`].
     pub fn load_with(reader: &Reader, paths: &[impl AsRef<Path>]) -> Result<Self> {
-        Self::new(reader.each(paths, |path, input| match input {
-            Input::Binary(binary) => Ok(*binary),
-            Input::Frames(_) => bail!(
-                "{}: it lists frames but holds no code; give a vmlinux, a module or an object",
-                path.display()
-            ),
-        })?)
+        Self::new(reader.each(paths, |path, input| input.into_binary(path))?)
     }
 
     /// Joins `binaries`, which must be for one architecture.

@@ -11,8 +11,8 @@ use super::kernel_log::{self, Heading, KernelLog};
 use super::{stack_trace, text};
 use crate::model::frame::MAX_SIZE;
 use crate::model::recording::{
-    Backtrace, Chain, DEFAULT_STACK_SIZE, FORMAT, LACKS_FIRST_ROW, MAX_DEPTH, MAX_FRAMES, MAX_ROWS,
-    Origin, Peak, Recording, Run, Thread, incomplete,
+    Backtrace, Chain, DEFAULT_STACK_SIZE, FORMAT, Kernel, LACKS_FIRST_ROW, MAX_DEPTH, MAX_FRAMES,
+    MAX_ROWS, Origin, Peak, Recording, Run, Thread, incomplete,
 };
 use crate::readers::content::{self, Content};
 
@@ -53,11 +53,15 @@ pub fn parse(text: &str) -> Result<Recording> {
     if text::is_json(json) {
         return from_json(json);
     }
+    let text = &*text::plain(text);
     let tables = stack_trace::parse_pasted(text)?;
-    let mut log = kernel_log::parse(text, Heading::Required)?;
-    if !log.has_heading && tables.chains.is_empty() && tables.damaged.is_empty() {
-        log = kernel_log::parse(text, Heading::Optional)?;
-    }
+    let has_tables = !tables.chains.is_empty() || !tables.damaged.is_empty();
+    let heading = if has_tables || kernel_log::has_heading(text) {
+        Heading::Required
+    } else {
+        Heading::Optional
+    };
+    let log = kernel_log::parse(text, heading)?;
     let is_empty = log.backtraces.is_empty() && log.threads.is_empty() && log.overflow.is_none();
     if is_empty && tables.chains.is_empty() {
         ensure!(tables.damaged.is_empty(), "{}", tables.damaged[0]);
@@ -72,9 +76,14 @@ pub fn parse(text: &str) -> Result<Recording> {
         );
     }
     let stated_size = log.overflow.as_ref().and_then(|report| report.stack_size);
-    let stack_size = stated_size.unwrap_or_else(|| assumed_stack_size(&tables.chains, &log));
+    let usual_size = usual_stack_size(&tables.chains, &log);
+    let stack_size = stated_size.unwrap_or(usual_size);
     let left_out = |cause: &String| format!("A damaged table was left out: {cause}.");
     let run = Run {
+        kernel: log.release.map(|release| Kernel {
+            release,
+            ..Kernel::default()
+        }),
         stack_size,
         stack_size_assumed: stated_size.is_none(),
         overflow: log.overflow.map(|report| report.overflow),
@@ -95,12 +104,14 @@ pub fn parse(text: &str) -> Result<Recording> {
         left: Some(thread.left),
         exited: thread.exited,
     });
-    Ok(Recording {
+    let mut recording = Recording {
         chains: tables.chains,
         backtraces: log.backtraces,
         threads: threads.collect(),
         ..Recording::new(run)
-    })
+    };
+    recording.assume_stack_size(usual_size);
+    Ok(recording)
 }
 
 fn from_json(text: &str) -> Result<Recording> {
@@ -169,7 +180,7 @@ fn validate(recording: &Recording) -> Result<()> {
             && recording
                 .threads
                 .iter()
-                .all(|thread| thread.used <= MAX_DEPTH),
+                .all(|thread| thread.used <= MAX_DEPTH && thread.left <= Some(MAX_DEPTH)),
         "a thread's peak is impossible"
     );
     ensure!(
@@ -188,14 +199,12 @@ fn validate(recording: &Recording) -> Result<()> {
 }
 
 /// The stack size to assume for a text that does not give it.
-fn assumed_stack_size(chains: &[Chain], log: &KernelLog) -> u64 {
+fn usual_stack_size(chains: &[Chain], log: &KernelLog) -> u64 {
     let mut rows = chains.iter().flat_map(|chain| &chain.rows);
-    let lefts = log.threads.iter().map(|thread| thread.left);
+    let mut lefts = log.threads.iter().map(|thread| thread.left);
     // Only a 32-bit kernel has depths that are no multiple of 8, and its stacks are half the size.
-    let is_32_bit = rows.any(|row| row.depth % 8 == 4) || lefts.clone().any(|left| left % 8 == 4);
-    let usual = DEFAULT_STACK_SIZE >> u8::from(is_32_bit) << u8::from(log.has_kasan);
-    let most_left = lefts.max().unwrap_or(0);
-    usual.max(most_left.next_power_of_two())
+    let is_32_bit = rows.any(|row| row.depth % 8 == 4) || lefts.any(|left| left % 8 == 4);
+    DEFAULT_STACK_SIZE >> u8::from(is_32_bit) << u8::from(log.has_kasan)
 }
 
 fn is_possible_backtrace(backtrace: &Backtrace) -> bool {

@@ -9,7 +9,7 @@
 use anyhow::{Result, ensure};
 
 use crate::model::recording::{Chain, Location, MAX_DEPTH, MAX_ROWS, Row, Stack, Task};
-use crate::readers::text::{self, lines};
+use crate::readers::text::lines;
 
 /// The most rows of one file. Each takes ten times the memory of its text.
 pub const MAX_ALL_ROWS: usize = 2_000_000;
@@ -62,11 +62,10 @@ pub fn parse(text: &str) -> Result<Tables> {
     Ok(tables)
 }
 
-/// The tables of any text, without those that are damaged.
+/// The tables of any [plain](super::text::plain) text, without those that are damaged.
 pub fn parse_pasted(text: &str) -> Result<Tables> {
     let mut parser = Parser::default();
-    let text = text::plain(text);
-    let mut lines = lines(&text).zip(1..).peekable();
+    let mut lines = lines(text).zip(1..).peekable();
     while let Some((line, number)) = lines.next() {
         if let Some(task) = parse_task(line) {
             parser.end_table();

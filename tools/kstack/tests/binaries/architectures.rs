@@ -114,8 +114,15 @@ fn a_32_bit_binary_halves_the_assumed_stack_size() {
         scratch.run(&format!("{compiler} -O2 -c calls.c"));
         scratch.run(&format!("{LINK} calls.o -o vmlinux"));
         scratch.write("table.txt", "  0)  304  304   elsewhere+0x4/0x50 [other]\n");
-        let report = scratch.json("report table.txt --vmlinux vmlinux");
-        assert_eq!(report["runs"][0]["stack_size"], stack_size, "{compiler}");
+        scratch.write(
+            "log.txt",
+            "task:a state:D stack:4000 pid:7\nCall trace:\n elsewhere+0x4/0x50 [other]\n",
+        );
+        let report = scratch.json("report table.txt log.txt --vmlinux vmlinux");
+        for run in [0, 1] {
+            assert_eq!(report["runs"][run]["stack_size"], stack_size, "{compiler}");
+        }
+        assert_eq!(report["threads"][0]["used"], stack_size - 4000);
     }
 }
 

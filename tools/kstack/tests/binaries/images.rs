@@ -311,7 +311,7 @@ fn a_recording_finds_the_installed_binaries_with_its_build_ids() {
     let (sources, notes) = report();
     assert_eq!(sources, [false, false]);
     assert!(
-        notes.contains("no kernel with the recorded build id"),
+        notes.contains("no kernel of the recorded build"),
         "{notes}"
     );
 

@@ -294,6 +294,34 @@ fn a_binary_gives_the_size_at_each_instruction() {
 }
 
 #[test]
+fn a_log_finds_the_installed_kernel_that_its_offsets_fit() {
+    let trace = "Call Trace:\n leaf+0x0/0x1\n a+0x9/0xb\n b+0x9/0xb\n c+0x9/0xb\n";
+    let scratch = with_log(format!(
+        "CPU: 0 PID: 7 Comm: a Tainted: G  W  6.12.0-x #1\n{trace}"
+    ));
+    let install = |path: &str, body: &str| {
+        let callers = ["a", "b", "c"].map(|name| function(name, body));
+        scratch.write("kernel.s", function("leaf", "ret") + &callers.concat());
+        scratch.run(&format!("{X86} -c kernel.s"));
+        scratch.run("ld.lld kernel.o -o linked");
+        scratch.write(path, scratch.read("linked"));
+    };
+    let sizes = || {
+        let report = scratch.json("report log --sysroot root");
+        rows(&report["backtraces"][0]["frames"], &["size"]).join(" ")
+    };
+    let (rebuilt, running) = (
+        "push %rbx; sub $8, %rsp; call leaf; ud2",
+        "sub $40, %rsp; call leaf; ud2",
+    );
+    install("root/lib/modules/6.12.0-x/build/vmlinux", rebuilt);
+    install("root/boot/vmlinux-6.12.0-y", running);
+    assert_eq!(sizes(), "null null null null");
+    install("root/boot/vmlinux-6.12.0-x", running);
+    assert_eq!(sizes(), "8 48 48 48");
+}
+
+#[test]
 fn a_dump_of_tasks_says_who_waits_for_whom() {
     let report = with_log(BLOCKED.repeat(2)).run("kstack report log");
     assert_has(

@@ -67,7 +67,7 @@ fn each_list_reads_the_same_however_it_was_pasted() {
             each_line(&|line| format!("> > {line}")),
             each_line(&|line| format!("\x1b[01m\x1b[K{line}\x1b[m\x1b[K")),
             format!(
-                "\0Largest frames\n==============\n\n```console\nme@box:~/linux$ cat *.su\n{clean}$ \n```\nThanks!\n"
+                "\0Largest frames\n==============\n\n```console\nme@box:~/linux$ cat *.su\n{clean}$ \n```\n2048 is the limit here.\nThanks!\n"
             ),
             format!(
                 "MIME-Version: 1.0\nContent-Transfer-Encoding: quoted-printable\n\n{}",
@@ -162,6 +162,10 @@ fn a_line_that_was_cut_is_never_passed_over() {
     ] {
         scratch.write("list", format!("{SU}{cut}\n"));
         scratch.refuses("check list", &["line 3"]);
+    }
+    for cut in ["4096", "4096  bounded"] {
+        scratch.write("list", format!("SIZE  KIND  FUNCTION\n 96  small\n{cut}\n"));
+        scratch.refuses("check list", &["line 3", "cut"]);
     }
     scratch.write(
         "list",

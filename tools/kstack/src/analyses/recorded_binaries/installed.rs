@@ -2,47 +2,73 @@
 
 //! Finds the binaries of a recording among those that are installed.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use crate::model::recording::{Kernel, Recording};
 use crate::readers::binary::has_build_id;
 use crate::readers::places::Installation;
 
-/// The kernel below `root` that the runs of `recording` were made on, followed by the modules that
-/// it names. Each has the recorded build id. There are none if the runs are of several kernels.
-pub fn find(recording: &Recording, root: &Path) -> Vec<PathBuf> {
-    let kernels = recording.runs.iter().map(|run| run.kernel.as_ref());
-    let kernels: Vec<&Kernel> = kernels.collect::<Option<_>>().unwrap_or_default();
-    let is_one_build = kernels.iter().all(|it| it.build_id == kernels[0].build_id);
-    let first = kernels.first().filter(|_| is_one_build);
-    let Some((installation, id)) = first.and_then(|kernel| {
-        Installation::new(root, &kernel.release).zip(kernel.build_id.as_deref())
-    }) else {
-        return Vec::new();
+/// The files that may be a recording's binaries.
+#[derive(Default)]
+pub struct Installed {
+    /// The kernels to try, the best first.
+    pub kernels: Vec<PathBuf>,
+    /// The modules that the recording names.
+    pub modules: Vec<PathBuf>,
+}
+
+/// Looks below `root`. A recording gets the files with its build ids. A log has none, so it gets
+/// those of the release that it names, or else of the `running` one, for its offsets to decide.
+pub fn find(recording: &Recording, root: &Path, running: &str) -> Installed {
+    let unnamed = Kernel {
+        release: running.to_owned(),
+        ..Kernel::default()
     };
+    let kernels = (recording.runs.iter()).map(|run| run.kernel.as_ref().unwrap_or(&unnamed));
+    let kernels = Vec::from_iter(kernels);
+    let Kernel {
+        release, build_id, ..
+    } = kernels[0];
+    let is_one_build =
+        (kernels.iter()).all(|it| (&it.release, &it.build_id) == (release, build_id));
+    let Some(installation) = Installation::new(root, release).filter(|_| is_one_build) else {
+        return Installed::default();
+    };
+    let named = BTreeSet::from_iter(recording.locations().filter_map(|it| it.module.as_deref()));
+    let installed = installation.modules();
     let with_id = |places: Vec<PathBuf>, id: &str| {
         let mut places = places.into_iter().chain(installation.debug_file(id));
         places.find(|path| has_build_id(path, id))
     };
-    let Some(kernel) = with_id(installation.kernels(), id) else {
-        return Vec::new();
-    };
-
-    let (named, installed) = (named_modules(recording), installation.modules());
-    let modules = kernels.iter().flat_map(|kernel| &kernel.modules);
-    let modules = BTreeSet::from_iter(modules.filter(|(name, _)| named.contains(name.as_str())));
-    let modules = (modules.into_iter())
-        .filter_map(|(name, id)| with_id(Vec::from_iter(installed.get(name).cloned()), id));
-    [kernel].into_iter().chain(modules).collect()
+    match build_id {
+        Some(id) if !recording.chains.is_empty() || !recording.peaks.is_empty() => {
+            let modules = kernels.iter().flat_map(|kernel| &kernel.modules);
+            let modules = modules.filter(|(name, _)| named.contains(name.as_str()));
+            let module = |(name, id): (&String, &String)| {
+                with_id(Vec::from_iter(installed.get(name).cloned()), id)
+            };
+            Installed {
+                kernels: Vec::from_iter(with_id(installation.kernels(), id)),
+                modules: (BTreeSet::from_iter(modules).into_iter().filter_map(module)).collect(),
+            }
+        }
+        None if has_kernel_offsets(recording) => Installed {
+            kernels: (installation.kernels().into_iter().filter(|it| it.is_file())).collect(),
+            modules: (named
+                .iter()
+                .filter_map(|&name| installed.get(name).cloned()))
+            .collect(),
+        },
+        _ => Installed::default(),
+    }
 }
 
-fn named_modules(recording: &Recording) -> HashSet<&str> {
-    let rows = recording.chains.iter().flat_map(|chain| &chain.rows);
-    let returns = (recording.peaks.iter()).flat_map(|peak| &peak.return_addresses);
-    (rows.map(|row| &row.location))
-        .chain(recording.functions.iter().map(|entry| &entry.location))
-        .chain(returns.map(|address| &address.location))
-        .filter_map(|location| location.module.as_deref())
-        .collect()
+/// Whether a log has enough return addresses in the kernel to tell another build by.
+fn has_kernel_offsets(recording: &Recording) -> bool {
+    const ENOUGH: usize = 3;
+    let callers = recording.backtraces.iter().flat_map(|it| &it.frames[1..]);
+    let locations = callers.map(|frame| &frame.location);
+    BTreeSet::from_iter(locations.filter(|it| it.module.is_none() && it.offset.is_some())).len()
+        >= ENOUGH
 }

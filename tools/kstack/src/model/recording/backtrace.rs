@@ -51,7 +51,7 @@ pub struct Backtrace {
     pub frames: Vec<BacktraceFrame>,
 }
 
-/// A frame of a [`Backtrace`].
+/// A frame of a [`Backtrace`], or one that was inferred for a peak.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BacktraceFrame {
     /// Its bytes, if a binary or a list of frames has given them.

@@ -91,7 +91,7 @@ impl Location {
         // A build id may follow the module's name inside the brackets.
         let module = (rest.first().and_then(|word| word.strip_prefix('[')))
             .map(|name| name.trim_end_matches(']'))
-            .filter(|name| !name.is_empty() && name.chars().all(is_name_character));
+            .filter(|name| names::is_module_name(name));
         Some(Self {
             offset,
             module: module.map(str::to_owned),
@@ -156,10 +156,6 @@ impl fmt::Display for Location {
         }
         (self.module.as_ref()).map_or(Ok(()), |module| write!(f, " [{module}]"))
     }
-}
-
-fn is_name_character(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_'
 }
 
 /// Reads `0xADDRESS`, `[<ADDRESS>]`, `<ADDRESS>` or a whole 64-bit address without a prefix.

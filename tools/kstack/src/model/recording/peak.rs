@@ -4,8 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Location, Stack, Variable};
-use crate::model::source::SourceFrame;
+use super::{BacktraceFrame, Location, Stack};
 
 /// How far ordinary code goes beyond the deepest traced call: the last function's frame, and an
 /// interrupt's registers.
@@ -33,7 +32,7 @@ pub struct Peak {
     pub return_addresses: Vec<ReturnAddress>,
     /// The frames as far as they can be told, innermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub inferred: Vec<InferredFrame>,
+    pub inferred: Vec<BacktraceFrame>,
 }
 
 impl Peak {
@@ -72,21 +71,4 @@ pub struct ReturnAddress {
     /// What that instruction calls, unless it goes through a pointer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callee: Option<Location>,
-}
-
-/// A frame that was probably on the stack at its peak.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct InferredFrame {
-    /// Its bytes, if they can be told.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub size: Option<u64>,
-    /// Its function, and where known the call that it had made.
-    #[serde(flatten)]
-    pub location: Location,
-    /// As in a [`Row`](super::Row).
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub source: Vec<SourceFrame>,
-    /// As in a [`Row`](super::Row).
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub locals: Vec<Variable>,
 }

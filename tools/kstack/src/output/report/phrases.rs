@@ -133,6 +133,7 @@ pub fn run_prefix(recording: &Recording, index: usize) -> String {
 /// One line that says where a run was made, with which command, and for how long.
 pub fn run(run: &Run) -> String {
     let mut parts = vec![match &run.kernel {
+        Some(kernel) if kernel.arch.is_empty() => format!("From a log of Linux {}", kernel.release),
         Some(kernel) => format!("Linux {} {}", kernel.release, kernel.arch),
         None => "From a text".to_owned(),
     }];

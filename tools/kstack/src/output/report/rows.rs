@@ -3,7 +3,9 @@
 //! The rows of any chain as reports show them: each cycle once, and the bytes that are unknown.
 
 use crate::model::cycle;
-use crate::model::recording::{Backtrace, Chain, InferredFrame, Location, MAX_ROWS, Row, Variable};
+use crate::model::recording::{
+    Backtrace, BacktraceFrame, Chain, Location, MAX_ROWS, Row, Variable,
+};
 use crate::model::source::SourceFrame;
 
 /// A frame, of which only the location need be known.
@@ -51,6 +53,13 @@ impl<'a> ShownRow<'a> {
         }
     }
 
+    fn of_frame(frame: &'a BacktraceFrame) -> Self {
+        Self {
+            at_least: frame.at_least,
+            ..Self::new(frame.size, &frame.location, &frame.source, &frame.locals)
+        }
+    }
+
     fn is_exact(&self) -> bool {
         self.size.is_some() && !self.at_least
     }
@@ -76,19 +85,12 @@ pub fn of_chain(chain: &Chain, stack_size: u64) -> Vec<ShownRow<'_>> {
     )
 }
 
-pub fn of_peak(frames: &[InferredFrame], stack_size: u64) -> Vec<ShownRow<'_>> {
-    let rows = frames
-        .iter()
-        .map(|it| ShownRow::new(it.size, &it.location, &it.source, &it.locals));
-    fold(rows.collect(), stack_size)
+pub fn of_peak(frames: &[BacktraceFrame], stack_size: u64) -> Vec<ShownRow<'_>> {
+    fold(frames.iter().map(ShownRow::of_frame).collect(), stack_size)
 }
 
 pub fn of_backtrace(backtrace: &Backtrace, stack_size: u64) -> Vec<ShownRow<'_>> {
-    let rows = backtrace.frames.iter().map(|frame| ShownRow {
-        at_least: frame.at_least,
-        ..ShownRow::new(frame.size, &frame.location, &frame.source, &frame.locals)
-    });
-    let mut rows: Vec<ShownRow<'_>> = rows.collect();
+    let mut rows = Vec::from_iter(backtrace.frames.iter().map(ShownRow::of_frame));
     let sized = backtrace.sized_bytes();
     let Some(depth) = backtrace.depth(stack_size).filter(|_| !backtrace.guessed) else {
         return fold(rows, stack_size);

@@ -7,7 +7,7 @@
 
 use anyhow::{Result, anyhow};
 
-use super::frames_table::Columns;
+use super::frames_table::{Columns, is_sentence};
 use super::{FunctionLimit, build_log, checkstack, frames_json, stack_usage};
 use crate::model::frame::{Evidence, Frame};
 use crate::readers::content::INPUT_ADVICE;
@@ -32,13 +32,18 @@ pub(super) fn parse(text: &str, function_limit: &FunctionLimit) -> Result<Vec<Fr
     let count = text::lines(&text).filter(|line| !line.is_empty()).count();
     function_limit.add(count)?;
     let mut frames: Vec<Frame> = Vec::with_capacity(count);
-    let mut columns = None;
+    let (mut columns, mut last_row) = (None, 0);
     for (number, line) in lines.clone() {
         let frame = if let Some(heading) = Columns::parse(line) {
-            columns = Some(heading);
+            (columns, last_row) = (Some(heading), number);
             continue;
         } else if let Some(frame) = columns.and_then(|columns| columns.parse_row(line)) {
-            Ok(frame)
+            // A sentence may follow the table, but not touch its last row.
+            if last_row + 1 < number && frame.as_ref().is_ok_and(is_sentence) {
+                continue;
+            }
+            last_row = number;
+            frame
         } else if checkstack::is_line(line) {
             checkstack::parse_line(line)
         } else if stack_usage::is_line(line) {

@@ -12,13 +12,12 @@
 //!
 //! A log's prefix can be anything, so only the word just before the name is looked at.
 
+use crate::model::names;
 use crate::model::recording::{BacktraceFrame, Location};
-use crate::model::source::{SourceFrame, SourceLine};
+use crate::model::source::{self, SourceFrame, SourceLine};
 
 /// How many words of a line are searched.
 const MAX_WORDS: usize = 100;
-/// The endings of the kernel's source files.
-const SOURCES: [&str; 4] = [".c", ".h", ".S", ".rs"];
 
 /// What a line says of its address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,17 +47,17 @@ pub fn parse(line: &str) -> Option<FrameLine> {
     let (first, last) = find_name(&words)?;
     let name = words[first..=last].join(" ");
     // A prefix or a segment may touch the name. Rust's names have colons only in pairs.
-    let (glued, name) = match name.split_once("0010:") {
-        Some((_, name)) => (None, name),
-        None if name.starts_with('<') && !name.starts_with("<0") => (None, &*name),
+    let (touches_prefix, name) = match name.split_once("0010:") {
+        Some((_, name)) => (false, name),
+        None if name.starts_with('<') && !name.starts_with("<0") => (false, &*name),
         None => name
             .rsplit_once([']', ';'])
             .filter(|_| !name.contains("::"))
-            .map_or((None, &*name), |(_, name)| (Some("]"), name)),
+            .map_or((false, &*name), |(_, name)| (true, name)),
     };
     let before = &words[..first];
-    let role = match (glued, before) {
-        (Some(_), _) | (_, []) => Role::Frame,
+    let role = match (touches_prefix, before) {
+        (true, _) | (_, []) => Role::Frame,
         (_, [.., "?"]) => Role::Guess,
         (_, [.., "from"]) => Role::Frame,
         (_, [.., "pc" | "epc", ":"]) => Role::ProgramCounter,
@@ -128,7 +127,7 @@ fn is_prefix(word: &str) -> bool {
 fn parse_source(word: &str) -> Option<SourceLine> {
     let (file, line) = word.trim_matches(['(', ')']).rsplit_once(':')?;
     let is_line = line == "?" || line.parse::<u32>().is_ok();
-    (is_line && SOURCES.iter().any(|ending| file.ends_with(ending))).then(|| SourceLine {
+    (is_line && source::is_source_file(file)).then(|| SourceLine {
         file: Some(file.to_owned()),
         line: line.parse().ok(),
     })
@@ -147,6 +146,5 @@ fn module(after: &[&str], location: &Location) -> Option<String> {
             .filter(|_| location.offset.is_none())
     };
     let name = bracketed.or_else(bare)?.trim_end_matches([']', ')']);
-    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    is_name.then(|| name.to_owned())
+    names::is_module_name(name).then(|| name.to_owned())
 }

@@ -47,6 +47,13 @@ pub fn parse(line: &str) -> Option<TaskLine> {
     })
 }
 
+/// Reads `Not tainted RELEASE #1` or `Tainted: G W RELEASE #1`.
+pub fn parse_release(line: &str) -> Option<&str> {
+    let (_, rest) = (line.split_once("Not tainted")).or_else(|| line.split_once("Tainted:"))?;
+    (rest.split_whitespace())
+        .find(|word| word.starts_with(|c: char| c.is_ascii_digit()) && word.contains('.'))
+}
+
 fn task(comm: &str, pid: u32) -> TaskName {
     TaskName {
         comm: comm.trim().to_owned(),
