@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Snapshot;
 use super::control::{self, SavedSettings};
@@ -38,6 +38,19 @@ pub struct Session {
 
 fn is_enabled() -> Result<bool> {
     Ok(control::read_number(Path::new(SYSCTL))? != 0)
+}
+
+/// Reads the table until two readings agree. The tracer replaces it between two `read()` calls
+/// whenever it finds a new maximum, which reading itself can cause.
+fn read_settled(path: &Path) -> Result<String> {
+    const MAX_READINGS: usize = 100;
+    let mut text = control::read(path)?;
+    for _ in 0..MAX_READINGS {
+        if std::mem::replace(&mut text, control::read(path)?) == text {
+            return Ok(text);
+        }
+    }
+    bail!("{} keeps changing; try again", path.display())
 }
 
 impl CTracer {
@@ -88,7 +101,7 @@ impl CTracer {
 
     fn read(&self, maximum: u64) -> Result<Recording> {
         let path = self.directory.join("stack_trace");
-        let tables = stack_trace::parse(&control::read(&path)?);
+        let tables = stack_trace::parse(&read_settled(&path)?);
         let chain = tables
             .with_context(|| path.display().to_string())?
             .chains
