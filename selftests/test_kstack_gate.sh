@@ -129,6 +129,8 @@ private_file() {
 	put_for_test 2 /proc/sys/kernel/kptr_restrict
 	echo earlier >private.json
 	# ftrace's own trampolines have no name, and show in the chains of interrupts.
+	# Under KASAN, two tracers on every function make a tick take longer than the time to the next.
+	has_config !KASAN || put 'vfs_*' "$TRACEFS/set_ftrace_filter"
 	put function "$TRACEFS/current_tracer"
 	exits 0 kstack record --sleeps -o private.json -- sh -c 'loop fork 20; sleep 0.1'
 	expect_equal "$(stat -c %a private.json) $(cat private.json.old)" '600 earlier'

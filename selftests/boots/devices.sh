@@ -11,6 +11,7 @@ share_directory
 PARTS=(storage usb tunnels suspend)
 
 # The runners-up are taken every two seconds, since the deepest chains would push out the rest.
+# A whole suspend can fall between their reading and their reset, so it gets no reset.
 trace() {
 	prepare_devices
 	# shellcheck disable=SC2016 # For the guest's shell.
@@ -25,7 +26,7 @@ trace() {
 			while kill -0 $! 2>/dev/null; do
 				sleep 2
 				cat stack_trace_top stack_trace stack_trace_irq >>"/out/$part"
-				echo 0 >stack_trace_top
+				[ "$part" = suspend ] || echo 0 >stack_trace_top
 			done
 			[ "$(cat /tmp/status)" = 0 ]
 		done
