@@ -18,11 +18,12 @@ pub(crate) mod histogram;
 mod hook;
 mod limits;
 mod random_offset;
-mod recording;
+pub(crate) mod recording;
 pub(crate) mod report;
 mod runners_up;
 mod search;
 mod settings;
+mod through;
 mod unload;
 mod warning;
 
@@ -56,6 +57,11 @@ use kernel::{
 use limits::{CurrentLimits, OFF};
 use random_offset::RandomOffset;
 use runners_up::RunnersUp;
+use through::{
+    entry_points::{self, EntryPoint},
+    patterns::Patterns,
+    Through,
+};
 use unload::UnloadedFunction;
 
 impl StackKind {
@@ -135,6 +141,7 @@ struct RecordingTables {
 struct Tables {
     chains: KVBox<Chains>,
     recording: Option<KVBox<RecordingTables>>,
+    entry_points: Option<KVBox<[EntryPoint; entry_points::SLOTS]>>,
     /// Whether this tracer sets the trampoline's limits. Only one does at a time.
     is_attached: bool,
 }
@@ -146,6 +153,11 @@ impl Tables {
             StackKind::Task => Some(&self.chains.runners_up),
             StackKind::Irq => Some(&self.recording.as_ref()?.irq_runners_up),
         }
+    }
+
+    /// Only a recording through chosen code has any.
+    fn entry_points_mut(&mut self) -> &mut [EntryPoint] {
+        (self.entry_points.as_mut()).map_or(&mut [], |table| &mut **table)
     }
 
     fn runners_up_and_ids(
@@ -183,6 +195,7 @@ pub(crate) struct Tracer {
     warn_size: AtomicUsize,
     functions: [Option<Functions>; 2],
     calls: Option<Calls>,
+    through: Option<Through>,
     chain_cache: ChainCache<Array<AtomicU64>>,
     scratch: CpuLocal<Scratch>,
     tables: HookLock<Tables>,
@@ -201,11 +214,23 @@ pub(crate) struct Tracer {
 impl Tracer {
     /// The tracer that the text files control.
     pub(crate) fn new(symbols: Arc<Symbols>, stats: Arc<Stats>) -> Result<Arc<Self>> {
-        Self::allocate(symbols, stats, None, None)
+        Self::allocate(symbols, stats, None, None, None)
     }
 
-    /// The tracer of a recording, which starts paused. Fails with `EINVAL` for a floor beyond the stack.
-    fn for_recording(symbols: Arc<Symbols>, stats: Arc<Stats>, floor: usize) -> Result<Arc<Self>> {
+    /// The tracer of a recording, which starts paused.
+    ///
+    /// Fails with `EINVAL` for a floor beyond the stack, or for none with `through`, which needs the calls.
+    fn for_recording(
+        symbols: Arc<Symbols>,
+        stats: Arc<Stats>,
+        floor: usize,
+        through: Patterns,
+    ) -> Result<Arc<Self>> {
+        let through = match (through.is_empty(), floor) {
+            (true, _) => None,
+            (false, 0) => return Err(EINVAL),
+            (false, _) => Some(Through::new(through)?),
+        };
         let calls = || -> Result<Calls> {
             Ok(Calls {
                 table: CallTable::new(zeroed_words()?),
@@ -213,7 +238,7 @@ impl Tracer {
             })
         };
         let calls = (floor != 0).then(calls).transpose()?;
-        let tracer = Self::allocate(symbols, stats, Some(zeroed()?), calls)?;
+        let tracer = Self::allocate(symbols, stats, Some(zeroed()?), calls, through)?;
         tracer.set_floor(floor)?;
         Ok(tracer)
     }
@@ -223,6 +248,7 @@ impl Tracer {
         stats: Arc<Stats>,
         recording: Option<KVBox<RecordingTables>>,
         calls: Option<Calls>,
+        through: Option<Through>,
     ) -> Result<Arc<Self>> {
         let is_recording = recording.is_some();
         let functions = || zeroed_words().map(FunctionTable::new);
@@ -235,6 +261,7 @@ impl Tracer {
         let tables = Tables {
             chains: zeroed()?,
             recording,
+            entry_points: through.is_some().then(zeroed).transpose()?,
             is_attached: !is_recording,
         };
         let tracer = Self {
@@ -249,6 +276,7 @@ impl Tracer {
                 is_recording.then(functions).transpose()?,
             ],
             calls,
+            through,
             chain_cache: ChainCache::new(chain_cache.ok_or(ENOMEM)?, ways),
             scratch: CpuLocal::new()?,
             tables: HookLock::new(tables),
@@ -276,6 +304,20 @@ impl Tracer {
                 _ => cond_resched_killable()?,
             }
         }
+    }
+
+    /// Calls `visit` with a copy of each entry point that has a chain.
+    fn each_entry_point(&self, mut visit: impl FnMut(&EntryPoint) -> Result) -> Result {
+        let mut copy = zeroed::<EntryPoint>()?;
+        for index in (0..entry_points::SLOTS).filter(|_| self.through.is_some()) {
+            self.with_tables(|tables| {
+                (tables.entry_points_mut().get(index)).inspect(|it| copy.copy_from(it));
+            })?;
+            if copy.deepest().len() != 0 {
+                visit(&copy)?;
+            }
+        }
+        Ok(())
     }
 
     /// As [`Self::with_tables`], for work that must be done even if the task has been killed.

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The layout of the call cache, which call_cache.rs writes and the trampolines read. */
+/* The layouts of the tables that call_cache.rs and stack_marks.rs write, and the trampolines read. */
 #ifndef RST_CALL_CACHE_H
 #define RST_CALL_CACHE_H
 
@@ -13,5 +13,11 @@
 #define CALL_CACHE_WINDOW	4096
 
 #define CALL_CACHE_BIAS		(THREAD_SIZE + CALL_CACHE_WINDOW)
+
+/* A mark stands for 2 to this power bytes. No two stacks share so many. */
+#define STACK_MARK_SHIFT	12
+
+/* There are 2 to this power marks. The keys of unmarked calls follow them. */
+#define STACK_MARK_BITS		17
 
 #endif /* RST_CALL_CACHE_H */

@@ -8,12 +8,38 @@
 
 use super::{bindings, this, Call, StackKind, THREAD_SIZE};
 use crate::kapi::alloc::{zeroed_words, Words};
-use core::{mem::size_of, sync::atomic::Ordering::Relaxed};
+use core::{
+    mem::size_of,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 use kernel::prelude::*;
 
-const SLOTS: usize = 1 << bindings::RST_CALL_CACHE_BITS;
+pub(super) const SLOTS: usize = 1 << bindings::RST_CALL_CACHE_BITS;
 
 const _: () = assert!(THREAD_SIZE < SLOTS << this::INSTRUCTION_ALIGNMENT_BITS);
+
+/// Returns a table's address. On x86 it is in words, which saves the trampoline a register.
+pub(super) fn base_of(table: &[AtomicU64]) -> usize {
+    let unit = if cfg!(CONFIG_X86_64) {
+        size_of::<u64>()
+    } else {
+        1
+    };
+    table.as_ptr() as usize / unit
+}
+
+#[inline]
+pub(super) fn key_of(call: &Call<'_>) -> usize {
+    (call
+        .address
+        .wrapping_mul(bindings::RST_CALL_CACHE_MULTIPLIER))
+    .wrapping_add(call.caller)
+}
+
+#[inline]
+pub(super) fn index_of(key: usize) -> usize {
+    (key >> this::INSTRUCTION_ALIGNMENT_BITS) % SLOTS
+}
 
 /// A two-way cache. One way follows the other in memory, and the first has the newer call.
 pub(crate) struct CallCache(Words<{ 2 * SLOTS }>);
@@ -23,28 +49,18 @@ impl CallCache {
         zeroed_words().map(Self)
     }
 
-    /// Returns the cache's address. On x86 it is in words, which saves the trampoline a register.
     pub(super) fn base(&self) -> usize {
-        let unit = if cfg!(CONFIG_X86_64) {
-            size_of::<u64>()
-        } else {
-            1
-        };
-        self.0.as_ptr() as usize / unit
+        base_of(&*self.0)
     }
 
     /// Makes the trampoline skip calls with the key of `call` on a stack of `kind`, to depth `limit`.
     #[inline]
     pub(crate) fn insert(&self, call: &Call<'_>, kind: StackKind, limit: usize) {
-        let key = (call
-            .address
-            .wrapping_mul(bindings::RST_CALL_CACHE_MULTIPLIER))
-        .wrapping_add(call.caller);
         let key = match kind {
-            StackKind::Task => key,
-            StackKind::Irq => !key,
+            StackKind::Task => key_of(call),
+            StackKind::Irq => !key_of(call),
         };
-        let index = (key >> this::INSTRUCTION_ALIGNMENT_BITS) % SLOTS;
+        let index = index_of(key);
         let (Some(first), Some(second)) = (self.0.get(index), self.0.get(SLOTS + index)) else {
             return;
         };

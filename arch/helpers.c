@@ -7,6 +7,9 @@
 
 #include "call_cache.h"
 
+/* The trampolines, by what they consult. */
+enum { BY_LIMITS, BY_CACHE, BY_MARKS };
+
 #ifdef CONFIG_ARM64
 #include "arm64/helpers.c"
 #endif
@@ -18,6 +21,11 @@ const size_t RST_IRQ_STACK_SIZE = IRQ_STACK_SIZE;
 const size_t RST_CALL_CACHE_BITS = CALL_CACHE_BITS;
 const size_t RST_CALL_CACHE_MULTIPLIER = CALL_CACHE_MULTIPLIER;
 const size_t RST_CALL_CACHE_BIAS = CALL_CACHE_BIAS;
+const size_t RST_STACK_MARK_SHIFT = STACK_MARK_SHIFT;
+const size_t RST_STACK_MARK_BITS = STACK_MARK_BITS;
+const size_t RST_BY_LIMITS = BY_LIMITS;
+const size_t RST_BY_CACHE = BY_CACHE;
+const size_t RST_BY_MARKS = BY_MARKS;
 
 /* Zero until this CPU has first come online. Its interrupt stack never moves. */
 DEFINE_PER_CPU(unsigned long, rst_cpu_irq_stack_top);

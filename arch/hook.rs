@@ -7,7 +7,7 @@
 //! interrupts off and on the interrupt stack. A function that another ops traces too arrives through
 //! ftrace instead, at any depth.
 
-use super::{bindings, call_cache::CallCache, irq_stack, Call};
+use super::{bindings, call_cache::CallCache, irq_stack, stack_marks::StackMarks, Call};
 use crate::kapi::{
     sync::cpu_local::HookGuard,
     task::THREAD_SIZE,
@@ -29,11 +29,14 @@ static IRQ_LIMIT: AtomicUsize = AtomicUsize::new(0);
 #[export_name = "rst_call_cache"]
 static CALL_CACHE: AtomicUsize = AtomicUsize::new(0);
 
+#[export_name = "rst_stack_marks"]
+static STACK_MARKS: AtomicUsize = AtomicUsize::new(0);
+
 /// How far down the interrupt stack the hook's frames start.
 #[export_name = "rst_borrowed_depth"]
 static BORROWED_DEPTH: AtomicUsize = AtomicUsize::new(0);
 
-/// The handler of the one [`Hook`] that is on, or null.
+/// The handler of the one [`Hook`] that has the trampolines, or null.
 static HANDLER: AtomicPtr<BoundHandler> = AtomicPtr::new(ptr::null_mut());
 
 /// Sets the depths up to which the trampoline returns at once. A hook with a cache ignores them.
@@ -103,11 +106,11 @@ impl Callback for SharedCallback {
     }
 }
 
-/// Returns the handler of the hook that is on.
+/// Returns the handler of the hook that has the trampolines.
 ///
 /// # Safety
 ///
-/// A hook is on for `'a`.
+/// A hook has the trampolines for `'a`, as one that is on does.
 #[inline]
 unsafe fn handler<'a>() -> &'a BoundHandler {
     // SAFETY: By the invariant of that hook this is its handler. Patching the call sites
@@ -119,8 +122,8 @@ unsafe fn handler<'a>() -> &'a BoundHandler {
 ///
 /// # Safety
 ///
-/// The caller is that slow path, and a hook is on. `argument` is the traced function's first
-/// argument, `position` its stack position, `task_stack` the lowest address of `current`'s stack, and
+/// The caller is that slow path, and a hook has the trampolines. `argument` is the traced function's
+/// first argument, `position` its stack position, `task_stack` the lowest address of `current`'s stack, and
 /// `flags` the state of the interrupts before the slow path masked them.
 #[no_mangle]
 unsafe extern "C" fn rst_deep_call(
@@ -181,10 +184,13 @@ unsafe extern "C" fn rst_shared_call(call: *const c_void) {
     }
 }
 
-/// How a [`Hook`] differs when it serves a recording.
-pub(crate) struct ForRecording {
-    /// If there is a cache, the trampoline uses it instead of the limits.
-    pub(crate) cache: Option<Arc<CallCache>>,
+/// Makes a [`Hook`] that of a recording, and says what its trampoline consults.
+pub(crate) enum ForRecording {
+    /// As for the files.
+    Limits,
+    Cache(Arc<CallCache>),
+    /// The cache is only for the marked stacks.
+    Marks(Arc<CallCache>, Arc<StackMarks>),
 }
 
 /// A user of the trampolines. It starts off, with every function selected.
@@ -193,8 +199,8 @@ pub(crate) struct ForRecording {
 ///
 /// # Invariants
 ///
-/// While `ops` is on, [`HANDLER`] points to its handler, and [`CALL_CACHE`] to the cache that its
-/// trampoline needs.
+/// While `ops` is on, [`HANDLER`] points to its handler, and [`CALL_CACHE`] and [`STACK_MARKS`] to the
+/// tables that its trampoline needs.
 pub(crate) struct Hook {
     ops: Ops<SharedCallback>,
     recording: Option<ForRecording>,
@@ -205,13 +211,17 @@ impl Hook {
     /// the interrupt stacks.
     pub(crate) fn new(handler: BoundHandler, recording: Option<ForRecording>) -> Result<Self> {
         let mut ops = Ops::new(SharedCallback(handler))?;
-        let is_cached = recording.as_ref().is_some_and(|it| it.cache.is_some());
+        let kind = match recording {
+            None | Some(ForRecording::Limits) => bindings::RST_BY_LIMITS,
+            Some(ForRecording::Cache(_)) => bindings::RST_BY_CACHE,
+            Some(ForRecording::Marks(..)) => bindings::RST_BY_MARKS,
+        };
         // SAFETY: The ops is off. By the invariant, what the trampoline needs is set when it is on.
-        unsafe { ops.set_trampoline(bindings::rst_trampoline_address(is_cached)) };
+        unsafe { ops.set_trampoline(bindings::rst_trampoline_address(kind)) };
         #[cfg(all(CONFIG_ARM64, CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS))]
         // SAFETY: As above. This entry begins with a landing pad.
         unsafe {
-            ops.set_far_trampoline(bindings::rst_far_trampoline_address(is_cached));
+            ops.set_far_trampoline(bindings::rst_far_trampoline_address(kind));
         }
         if recording.is_some() {
             ops.make_permanent()?;
@@ -230,14 +240,13 @@ impl Hook {
         self.change(state, |ops| ops.set_state(state))
     }
 
-    /// Lets the handler see the caller's own chain. Fails with `ENODEV` if the hook is off.
-    pub(crate) fn sample(&self) -> Result {
-        if self.ops.state() == OpsState::Off {
-            return Err(ENODEV);
-        }
-        // SAFETY: The hook is on, and stays so while it is borrowed.
-        unsafe { bindings::rst_own_call(ptr::null()) };
-        Ok(())
+    /// Lets the handler see the caller's own chain, also while the hook is off.
+    pub(crate) fn sample(&mut self) -> Result {
+        self.change(OpsState::On, |_| {
+            // SAFETY: `change` has acquired the trampolines, and keeps them until this returns.
+            unsafe { bindings::rst_own_call(ptr::null()) };
+            Ok(())
+        })
     }
 
     /// Runs `work`, which may turn the ops on only if that is the `wanted` state.
@@ -269,8 +278,13 @@ impl Hook {
         let swapped = HANDLER.compare_exchange(free, own, Ordering::Acquire, Ordering::Relaxed);
         swapped.map_err(|_| EBUSY)?;
         let recording = self.recording.as_ref();
-        let cache = recording.and_then(|recording| recording.cache.as_ref());
-        CALL_CACHE.store(cache.map_or(0, |it| it.base()), Ordering::Relaxed);
+        let (cache, marks) = match recording {
+            None | Some(ForRecording::Limits) => (0, 0),
+            Some(ForRecording::Cache(cache)) => (cache.base(), 0),
+            Some(ForRecording::Marks(cache, marks)) => (cache.base(), marks.base()),
+        };
+        CALL_CACHE.store(cache, Ordering::Relaxed);
+        STACK_MARKS.store(marks, Ordering::Relaxed);
         let depth = recording.map_or(0, |_| irq_stack::MEASURED_DEPTH) + NEAR_TOP;
         BORROWED_DEPTH.store(depth, Ordering::Relaxed);
         Ok(())

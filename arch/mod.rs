@@ -11,6 +11,7 @@ pub(crate) mod call_cache;
 pub(crate) mod hook;
 pub(crate) mod irq_stack;
 pub(crate) mod layout;
+pub(crate) mod stack_marks;
 
 #[cfg(CONFIG_ARM64)]
 mod arm64;
@@ -22,7 +23,7 @@ mod x86_64;
 #[cfg(CONFIG_X86_64)]
 use x86_64 as this;
 
-pub(crate) use this::{text_origin, Unwinder, LAYOUT};
+pub(crate) use this::{has_hook, text_origin, Unwinder, LAYOUT};
 
 use crate::kapi::{
     kallsyms::{NameBuffer, Style},

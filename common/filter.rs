@@ -25,8 +25,9 @@ pub(crate) struct Filter {
     /// The addresses of the call sites, sorted, as they were in `epoch`.
     sites: KVVec<usize>,
     epoch: usize,
-    /// Whether sites were unloaded. That must not turn a narrow filter into one of all functions.
-    has_unloaded_sites: bool,
+    /// Whether sites were unloaded, or are yet to be loaded. That must not turn a narrow filter into
+    /// one of all functions.
+    has_absent_sites: bool,
 }
 
 impl Default for Filter {
@@ -34,7 +35,7 @@ impl Default for Filter {
         Self {
             sites: KVVec::new(),
             epoch: 0,
-            has_unloaded_sites: false,
+            has_absent_sites: false,
         }
     }
 }
@@ -46,7 +47,7 @@ impl Filter {
 
     /// Whether no function has been chosen, which is not the same as all of them having gone.
     pub(crate) fn is_unset(&self) -> bool {
-        self.sites.is_empty() && !self.has_unloaded_sites
+        self.sites.is_empty() && !self.has_absent_sites
     }
 
     pub(crate) fn try_clone(&self) -> Result<Self> {
@@ -82,7 +83,7 @@ impl Filter {
             !has_gone(site) && !is_freed_init_text(site)
         });
         self.epoch = epoch;
-        self.has_unloaded_sites |= self.sites.len() != before;
+        self.has_absent_sites |= self.sites.len() != before;
         self.sites.len() != before
     }
 
@@ -127,6 +128,17 @@ impl Filter {
         Ok(())
     }
 
+    /// As [`Self::apply`], but a word that names a module may match nothing until that is loaded.
+    pub(crate) fn apply_or_expect(&mut self, word: &[u8], symbols: &Symbols) -> Result {
+        match self.apply(word, symbols) {
+            Err(ENODEV) => {
+                self.has_absent_sites |= syntax::parse(word).is_some_and(|it| !it.remove);
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
     /// Writes one function a line.
     pub(crate) fn show(&mut self, out: &mut Text, symbols: &Symbols) -> Result {
         let mut names = symbols.names();
@@ -150,10 +162,8 @@ fn in_module(candidates: &[usize], module: &ModulePattern<'_>) -> Result<KVVec<u
     let glob = Glob::new(module.name)?;
     let mut sites = KVVec::new();
     for &site in candidates {
-        let matches = buffer
-            .module(site)
-            .map_or(Ok(false), |name| glob.matches(name))?;
-        if matches != module.inverted {
+        let name = buffer.function(site).and_then(|function| function.module);
+        if name.is_some_and(|name| glob.matches(name)) != module.inverted {
             sites.push(site, GFP_KERNEL)?;
         }
         cond_resched_killable()?;

@@ -66,6 +66,10 @@ counters! {
     functions_dropped,
     /// Calls for which a recording's table of calls has no room.
     calls_dropped,
+    /// Calls below an entry point for which a recording's table of those has no room.
+    entry_points_dropped,
+    /// Modules whose functions a recording could not add to its filter.
+    modules_missed,
     /// Times that a recording could not paint or measure a stack.
     peaks_missed,
     /// Names that could not be kept when their module went.

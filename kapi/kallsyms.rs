@@ -3,6 +3,7 @@
 //! Names for addresses, as they are at this moment. The lookups take no lock.
 
 use super::{bindings, compat::c_str_ptr};
+use core::ffi::CStr;
 use kernel::{ffi::c_int, prelude::*};
 
 /// No name is longer, even with its offset and module.
@@ -17,6 +18,14 @@ pub(crate) enum Style {
     Return,
     /// `name [module]`.
     Function,
+}
+
+/// A function as the source names it, and where its symbol starts.
+pub(crate) struct Function<'a> {
+    /// Without the suffix that a compiler gives a copy or a part of it.
+    pub(crate) name: &'a CStr,
+    pub(crate) module: Option<&'a CStr>,
+    pub(crate) start: usize,
 }
 
 /// The symbol that holds some address.
@@ -70,10 +79,7 @@ impl NameBuffer {
         let text = self.name(address, Style::Instruction);
         let mut parts = text.split(|byte| b"+/ ".contains(byte));
         let name = parts.next()?;
-        let mut number = || {
-            let digits = parts.next()?.strip_prefix(b"0x")?;
-            usize::from_str_radix(core::str::from_utf8(digits).ok()?, 16).ok()
-        };
+        let mut number = || parse_hex(parts.next()?);
         let start = address.checked_sub(number()?)?;
         Some(Symbol {
             name,
@@ -83,9 +89,26 @@ impl NameBuffer {
         })
     }
 
-    /// The module that holds `address`, unless it is the kernel's own.
-    pub(crate) fn module(&mut self, address: usize) -> Option<&[u8]> {
-        let name = self.name(address, Style::Function).strip_suffix(b"]")?;
-        name.rsplit(|&byte| byte == b'[').next()
+    /// The function that holds `address`. This allocates nothing, so it suits a hook.
+    pub(crate) fn function(&mut self, address: usize) -> Option<Function<'_>> {
+        let text = self.name(address, Style::Instruction);
+        let offset = parse_hex(text.split(|byte| b"+/".contains(byte)).nth(1)?)?;
+        let module_at = text.iter().position(|&byte| byte == b'[');
+        let len = text.len();
+        for byte in self.bytes.iter_mut().take(len) {
+            if b".+ ]".contains(byte) {
+                *byte = 0;
+            }
+        }
+        let word = |start: usize| CStr::from_bytes_until_nul(self.bytes.get(start..)?).ok();
+        Some(Function {
+            name: word(0)?,
+            module: module_at.and_then(|bracket| word(bracket + 1)),
+            start: address.checked_sub(offset)?,
+        })
     }
+}
+
+fn parse_hex(text: &[u8]) -> Option<usize> {
+    usize::from_str_radix(core::str::from_utf8(text.strip_prefix(b"0x")?).ok()?, 16).ok()
 }

@@ -3,6 +3,7 @@
 //! This module's state and reference count, and the identity of other modules.
 
 use super::{bindings, compat};
+use core::ffi::CStr;
 use kernel::{ffi::c_void, prelude::*};
 
 /// Where this module is in its life. A built-in tracer is always live.
@@ -65,9 +66,9 @@ impl Module {
         Self(raw)
     }
 
-    pub(crate) fn name(&self) -> &[u8] {
+    pub(crate) fn name(&self) -> &CStr {
         // SAFETY: By the invariant the module is valid, and its name is a C string within it.
-        unsafe { compat::c_str_from_ptr(bindings::rst_module_name(self.0)) }.to_bytes()
+        unsafe { compat::c_str_from_ptr(bindings::rst_module_name(self.0)) }
     }
 
     pub(crate) fn build_id(&self) -> Option<&BuildId> {

@@ -17,7 +17,7 @@ use kernel::{
 
 /// Runs in process context, while the text has its symbols.
 pub(crate) trait TextListener: Send + Sync + 'static {
-    /// Called before [`Self::text_coming`] is for that module.
+    /// Called after [`Self::text_coming`] for that module, once ftrace knows its call sites.
     fn module_coming(&self, module: &Module);
 
     /// Called before any of the text has run.
@@ -117,10 +117,6 @@ impl<T: TextListener> Notifier<T> {
     ) -> c_int {
         // SAFETY: The chain passes our block.
         let listener = unsafe { Self::listener(raw) };
-        if state == bindings::RST_MODULE_COMING {
-            // SAFETY: The chain passes a module, which by now has its memory.
-            listener.module_coming(&unsafe { Module::from_raw(module) });
-        }
         for init in [true, false] {
             // SAFETY: The chain passes a module and its new state.
             let text = unsafe { bindings::rst_module_text(state, module, init) };
@@ -129,6 +125,10 @@ impl<T: TextListener> Notifier<T> {
                 range if state == bindings::RST_MODULE_COMING => listener.text_coming(range),
                 range => listener.text_going(range),
             }
+        }
+        if state == bindings::RST_MODULE_COMING {
+            // SAFETY: The chain passes a module, which by now has its memory.
+            listener.module_coming(&unsafe { Module::from_raw(module) });
         }
         bindings::NOTIFY_DONE as c_int
     }

@@ -6,7 +6,7 @@
 
 use super::{
     hook::Checker,
-    recording::{Recording, Registrations},
+    recording::{scope::Scope, Recording, Registrations},
     Tracer,
 };
 use crate::{
@@ -140,8 +140,25 @@ impl Control {
     }
 
     pub(crate) fn module_coming(&self, module: &Module) {
-        let recording = self.recording.lock().clone();
-        recording.inspect(|recording| recording.module_coming(module));
+        let Some(recording) = self.recording.lock().clone() else {
+            return;
+        };
+        recording.module_coming(module);
+        if self.add_to_recording_filter(module).is_err() {
+            recording.tracer.stats.modules_missed.count();
+        }
+    }
+
+    fn add_to_recording_filter(&self, module: &Module) -> Result {
+        let mut hooks = self.hooks.lock();
+        let Some(Registrations { hook, filter, .. }) = &mut hooks.for_recording else {
+            return Ok(());
+        };
+        if filter.names(module)? {
+            filter.match_again(self.symbols())?;
+            hook.select(filter.filter.sites(), hook_state(true, &filter.filter))?;
+        }
+        Ok(())
     }
 
     /// Saves the names that the tables have in `going`, and those of `in_use`.
@@ -180,9 +197,11 @@ impl Control {
                 (hooks.hook).select(filter.sites(), hook_state(enabled, filter))
             });
         if let Some(Registrations { hook, filter, .. }) = &mut hooks.for_recording {
-            filter.remove_unloaded(gone, self.symbols(), |filter| {
-                hook.select(filter.sites(), hook_state(true, filter))
-            });
+            filter
+                .filter
+                .remove_unloaded(gone, self.symbols(), |filter| {
+                    hook.select(filter.sites(), hook_state(true, filter))
+                });
         }
     }
 
@@ -209,11 +228,17 @@ pub(crate) struct Session {
 
 impl Session {
     /// Fails with `EBUSY` if there is one already, or if `kernel.ftrace_enabled` is clear.
-    pub(crate) fn new(control: &Arc<Control>, floor: usize, mut filter: Filter) -> Result<Self> {
+    ///
+    /// Fails with `EINVAL` for both kinds of scope at once: to follow chains, every function is traced.
+    pub(crate) fn new(control: &Arc<Control>, floor: usize, scope: &Scope) -> Result<Self> {
+        let (mut filter, through) = (scope.filter.try_clone()?, scope.through.try_clone()?);
+        if !filter.filter.is_unset() && !through.is_empty() {
+            return Err(EINVAL);
+        }
         let hooks = &mut *control.hooks.lock();
         control.check_not_recording()?;
-        filter.refresh(&control.symbols().names());
-        let recording = Recording::new(&control.tracer, floor, &filter)?;
+        filter.filter.refresh(&control.symbols().names());
+        let recording = Recording::new(&control.tracer, floor, &filter.filter, through)?;
         let registrations = Registrations::new(&recording, filter, &mut hooks.kdump_site)?;
 
         hooks.hook.set_state(OpsState::Off)?;
@@ -221,6 +246,7 @@ impl Session {
         recording.tracer.set_attached(true);
         *control.recording.lock() = Some(recording.clone());
         let Registrations { hook, filter, .. } = hooks.for_recording.insert(registrations);
+        let filter = &filter.filter;
         if let Err(error) = hook.select(filter.sites(), hook_state(true, filter)) {
             control.end_recording(hooks, &recording);
             return Err(error);

@@ -58,7 +58,7 @@ fn address_and_index(location: Location) -> (usize, usize) {
     (address, (address ^ address >> 11) % SLOTS)
 }
 
-fn fnv1a(bytes: &[u8]) -> u32 {
+pub(super) fn fnv1a(bytes: &[u8]) -> u32 {
     bytes.iter().fold(0x811c_9dc5, |hash, &byte| {
         (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
     })

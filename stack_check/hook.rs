@@ -3,9 +3,11 @@
 //! The code that runs inside traced functions: which calls to skip, and unwinding the others.
 
 mod store;
+mod through;
 
 use super::{
     call_table::Edge,
+    chain::Chain,
     search::{search, Outcome},
     warning::Warning,
     Calls, Scratch, Tracer,
@@ -81,41 +83,21 @@ impl Handler for Checker {
         if tracer.is_paused.load(Relaxed) {
             return true;
         }
-        let Some((kind, stack)) = call.on_stack() else {
-            // Every context switch comes this way, so it has to be quick.
-            return call.depth_on_any_task_stack() <= tracer.limits.any_task_call.load(Relaxed)
-                && cpu::in_task();
-        };
-        let depth = stack.depth();
-        if depth > kind.of(&tracer.limits.deepest).load(Relaxed) {
-            false
-        } else if depth > kind.of(&tracer.limits.unknown_chain).load(Relaxed) {
-            self.is_known_chain(kind, &stack)
-        } else if let Some(calls) = &tracer.calls {
-            self.is_known_call(calls, call, kind, depth)
-        } else {
-            let functions = tracer.functions_at(kind, depth);
-            functions.map_or(true, |functions| functions.covers(call.address(), depth))
-        }
+        tracer.through.is_none() && self.is_known(call)
     }
 
     #[inline]
     fn examine(&self, call: &Call<'_>) -> Next {
-        let stats = &*self.tracer.stats;
-        let examined = self.enter(call, |guard, scratch| match call.on_stack() {
+        if let Some(through) = &self.tracer.through {
+            return self.examine_through(through, call);
+        }
+        self.under_guard(call, |guard, scratch| match call.on_stack() {
             Some((kind, stack)) => self.update_tables(guard, scratch, kind, &stack),
             None => {
                 self.count_other_stack(guard, call);
                 Next::Resume
             }
-        });
-        match examined {
-            Ok(Next::Resume) | Err(EnterError::Nested) => {}
-            Ok(Next::Bug) => return self.report_overflow(),
-            Err(EnterError::Nmi) => stats.skipped_nmi.count(),
-            Err(EnterError::RcuIdle) => stats.skipped_rcu_idle.count(),
-        }
-        Next::Resume
+        })
     }
 
     #[cold]
@@ -151,6 +133,45 @@ impl Checker {
         (self.tracer.scratch).enter_from(irqs, |guard, scratch| {
             ignoring_own_calls(guard, call, || work(guard, scratch))
         })
+    }
+
+    /// Examines a call with `work`, or counts why that cannot be done.
+    #[inline]
+    fn under_guard(
+        &self,
+        call: &Call<'_>,
+        work: impl FnOnce(&HookGuard, &mut Scratch) -> Next,
+    ) -> Next {
+        let stats = &*self.tracer.stats;
+        match self.enter(call, work) {
+            Ok(Next::Resume) | Err(EnterError::Nested) => {}
+            Ok(Next::Bug) => return self.report_overflow(),
+            Err(EnterError::Nmi) => stats.skipped_nmi.count(),
+            Err(EnterError::RcuIdle) => stats.skipped_rcu_idle.count(),
+        }
+        Next::Resume
+    }
+
+    /// Whether the tables have all that the call would give them.
+    #[inline(always)]
+    fn is_known(&self, call: &Call<'_>) -> bool {
+        let tracer = &*self.tracer;
+        let Some((kind, stack)) = call.on_stack() else {
+            // Every context switch comes this way, so it has to be quick.
+            return call.depth_on_any_task_stack() <= tracer.limits.any_task_call.load(Relaxed)
+                && cpu::in_task();
+        };
+        let depth = stack.depth();
+        if depth > kind.of(&tracer.limits.deepest).load(Relaxed) {
+            false
+        } else if depth > kind.of(&tracer.limits.unknown_chain).load(Relaxed) {
+            self.is_known_chain(kind, &stack)
+        } else if let Some(calls) = &tracer.calls {
+            self.is_known_call(calls, call, kind, depth)
+        } else {
+            let functions = tracer.functions_at(kind, depth);
+            functions.map_or(true, |functions| functions.covers(call.address(), depth))
+        }
     }
 
     /// The key of a call in the chain cache. A depth tells chains apart, unless it is random.
@@ -203,9 +224,22 @@ impl Checker {
         if !Work::Lock.has_room(stack.call()) {
             return self.raise_maximum_without_lock(guard, kind, depth);
         }
-        let is_inside_hook =
-            needs_chain && self.unwind(guard, scratch, stack) == Outcome::InsideHook;
+        let outcome = needs_chain.then(|| self.unwind(guard, scratch, stack));
+        self.store_call(guard, kind, stack, Some(&mut scratch.chain).zip(outcome))
+    }
 
+    /// Takes the lock, and stores a call together with its chain if that was `unwound`.
+    #[inline]
+    fn store_call(
+        &self,
+        guard: &HookGuard,
+        kind: StackKind,
+        stack: &OnStack<'_>,
+        unwound: Option<(&mut Chain, Outcome)>,
+    ) -> Next {
+        let (tracer, depth) = (&*self.tracer, stack.depth());
+        let has_chain = unwound.is_some();
+        let is_inside_hook = matches!(unwound, Some((_, Outcome::InsideHook)));
         let Some(mut tables) = tracer.tables.lock(guard) else {
             tracer.stats.skipped_lock_busy.count();
             return Next::Resume;
@@ -220,11 +254,18 @@ impl Checker {
             raise(kind.of_mut(&mut recording.deepest_with_hook), depth);
         }
         let mut next = Next::Resume;
-        if needs_chain && !is_inside_hook {
-            let chain = &mut scratch.chain;
+        if let Some((chain, _)) = unwound.filter(|_| !is_inside_hook) {
             next = self.store_chain(guard, &mut tables, kind, stack, chain);
+            if let Some(through) = &tracer.through {
+                through.store(
+                    tables.entry_points_mut(),
+                    (kind, stack),
+                    chain,
+                    &tracer.stats,
+                );
+            }
         }
-        if needs_chain || depth > kind.of(&tracer.limits.deepest).load(Relaxed) {
+        if has_chain || depth > kind.of(&tracer.limits.deepest).load(Relaxed) {
             tracer.update_limits(&tables);
         }
         self.add_call(stack.call(), kind, own_depth);
@@ -284,7 +325,9 @@ impl Checker {
     #[inline]
     fn cache(&self, calls: &Calls, call: &Call<'_>, kind: StackKind, depth: usize) {
         let limit = kind.of(&self.tracer.limits.known_call).load(Relaxed);
-        calls.cache.insert(call, kind, depth.min(limit));
+        if (self.tracer.through.as_ref()).map_or(true, |through| through.keeps_mark(call)) {
+            calls.cache.insert(call, kind, depth.min(limit));
+        }
     }
 
     #[inline(never)]

@@ -7,8 +7,9 @@
 
 mod peaks;
 mod report;
+pub(crate) mod scope;
 
-use super::{hook::Checker, Tracer};
+use super::{hook::Checker, through::patterns::Patterns, Tracer};
 use crate::{
     arch::hook::{ForRecording, Hook},
     common::{
@@ -32,6 +33,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use peaks::Peaks;
+use scope::RecordingFilter;
 
 /// The most text that is saved for modules that are loaded or unloaded during the recording.
 const MAX_SAVED_BYTES: usize = 16 << 20;
@@ -49,9 +51,15 @@ pub(crate) struct Recording {
 
 impl Recording {
     /// Makes a paused recording, which warns at the size that `file_tracer` does.
-    pub(super) fn new(file_tracer: &Tracer, floor: usize, filter: &Filter) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        file_tracer: &Tracer,
+        floor: usize,
+        filter: &Filter,
+        through: Patterns,
+    ) -> Result<Arc<Self>> {
         let stats = Arc::new(Stats::default(), GFP_KERNEL)?;
-        let tracer = Tracer::for_recording(file_tracer.symbols.clone(), stats.clone(), floor)?;
+        let tracer =
+            Tracer::for_recording(file_tracer.symbols.clone(), stats.clone(), floor, through)?;
         tracer.set_warn_size(file_tracer.warn_size())?;
         let peaks = HAS_PEAKS.then(|| Peaks::new(stats)).transpose()?;
         let initialiser = pin_init!(Self {
@@ -75,7 +83,7 @@ impl Recording {
             return;
         };
         self.save_section(|out| {
-            write!(out, "== modules\n{} ", Escaped(module.name()))?;
+            write!(out, "== modules\n{} ", Escaped(module.name().to_bytes()))?;
             id.iter().try_for_each(|byte| write!(out, "{byte:02x}"))?;
             writeln!(out)
         });
@@ -108,7 +116,7 @@ impl Recording {
 /// What is registered for a recording. Fields are dropped in order.
 pub(super) struct Registrations {
     pub(super) hook: Hook,
-    pub(super) filter: Filter,
+    pub(super) filter: RecordingFilter,
     on_switch: Option<Probe<Peaks>>,
     _on_kdump: Option<kdump::Registration<Tracer>>,
     _on_crash: [Notifier<Tracer>; 2],
@@ -118,13 +126,17 @@ impl Registrations {
     /// Registers everything but the hook, which starts off.
     pub(super) fn new(
         recording: &Recording,
-        filter: Filter,
+        filter: RecordingFilter,
         kdump: &mut kdump::Site,
     ) -> Result<Self> {
         let tracer = &recording.tracer;
-        let cache = tracer.calls.as_ref().map(|calls| calls.cache.clone());
+        let tables = match (&tracer.calls, &tracer.through) {
+            (None, _) => ForRecording::Limits,
+            (Some(calls), None) => ForRecording::Cache(calls.cache.clone()),
+            (Some(calls), Some(it)) => ForRecording::Marks(calls.cache.clone(), it.marks.clone()),
+        };
         Ok(Self {
-            hook: Hook::new(Checker::new(tracer.clone())?, Some(ForRecording { cache }))?,
+            hook: Hook::new(Checker::new(tracer.clone())?, Some(tables))?,
             filter,
             on_switch: None,
             _on_kdump: kdump.register(tracer.clone())?,

@@ -43,6 +43,7 @@ impl Tracer {
             self.chain_cache.forget();
             tables.chains.function_ids.clear();
         });
+        self.through.as_ref().inspect(|it| it.forget(going));
         if let Some(calls) = &self.calls {
             calls.table.remove(going);
             calls.cache.clear();
@@ -69,7 +70,7 @@ impl Tracer {
             })?;
             copy.iter().try_for_each(&mut add)?;
         }
-        Ok(())
+        self.each_entry_point(|entry_point| Ok(add(entry_point.deepest())?))
     }
 }
 

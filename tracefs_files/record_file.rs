@@ -3,7 +3,6 @@
 //! `/proc/kstack_record`, in which each descriptor can own a recording until it is closed.
 
 use crate::{
-    common::filter::Filter,
     kapi::{
         fs::{
             file::{Access, File},
@@ -14,6 +13,7 @@ use crate::{
     },
     stack_check::{
         control::{Control, Session},
+        recording::scope::Scope,
         report::Settings,
     },
 };
@@ -21,9 +21,9 @@ use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
 
 pub(super) struct RecordFile(pub(super) Arc<Control>);
 
-/// How far a descriptor is through the commands `filter`, `attach`, `start` and `stop`.
+/// How far a descriptor is through the commands `filter` or `through`, `attach`, `start` and `stop`.
 enum Stage {
-    Unused(Filter),
+    Unused(Scope),
     Attached(Session),
     Running(Session),
     Stopped(Session),
@@ -43,15 +43,17 @@ impl RecordFile {
             .split(u8::is_ascii_whitespace)
             .filter(|it| !it.is_empty());
         match (&mut *stage, words.next(), words.next(), words.next()) {
-            (Stage::Unused(filter), Some(b"filter"), Some(pattern), None) => {
-                return filter.apply(pattern, self.0.symbols());
+            (Stage::Unused(scope), Some(b"filter"), Some(pattern), None) => {
+                return scope.filter.add(pattern, self.0.symbols());
             }
-            (Stage::Unused(filter), Some(b"attach"), Some(floor), None) => {
+            (Stage::Unused(scope), Some(b"through"), Some(pattern), None) => {
+                return scope.through.add(pattern);
+            }
+            (Stage::Unused(scope), Some(b"attach"), Some(floor), None) => {
                 let floor = core::str::from_utf8(floor)
                     .ok()
                     .and_then(|it| it.parse().ok());
-                let session = Session::new(&self.0, floor.ok_or(EINVAL)?, filter.try_clone()?)?;
-                *stage = Stage::Attached(session);
+                *stage = Stage::Attached(Session::new(&self.0, floor.ok_or(EINVAL)?, scope)?);
                 return Ok(());
             }
             (Stage::Attached(session), Some(b"start"), None, _) => session.start()?,
@@ -74,7 +76,7 @@ impl File for RecordFile {
 
     fn open(&self, _: Access) -> Result<Descriptor> {
         Ok(Descriptor {
-            stage: Stage::Unused(Filter::default()),
+            stage: Stage::Unused(Scope::default()),
             _module: ModuleRef::new()?,
         })
     }

@@ -20,19 +20,25 @@ void rst_trampoline(void);
 void rst_trampoline_far(void);
 void rst_trampoline_cached(void);
 void rst_trampoline_cached_far(void);
+void rst_trampoline_marked(void);
+void rst_trampoline_marked_far(void);
 
-unsigned long rst_trampoline_address(bool cached)
+unsigned long rst_trampoline_address(size_t kind)
 {
 	/* Without an ops for each call site, ftrace cannot move a site to another trampoline. */
 	if (!IS_ENABLED(CONFIG_DYNAMIC_FTRACE_WITH_CALL_OPS))
 		return 0;
-	return (unsigned long)(cached ? rst_trampoline_cached : rst_trampoline);
+	if (kind == BY_MARKS)
+		return (unsigned long)rst_trampoline_marked;
+	return (unsigned long)(kind == BY_CACHE ? rst_trampoline_cached : rst_trampoline);
 }
 
 /* Returns the entry for ftrace_caller, to which sites beyond a branch's reach go. */
-unsigned long rst_far_trampoline_address(bool cached)
+unsigned long rst_far_trampoline_address(size_t kind)
 {
-	return (unsigned long)(cached ? rst_trampoline_cached_far : rst_trampoline_far);
+	if (kind == BY_MARKS)
+		return (unsigned long)rst_trampoline_marked_far;
+	return (unsigned long)(kind == BY_CACHE ? rst_trampoline_cached_far : rst_trampoline_far);
 }
 
 /* With priority masking, the kernel does not take DAIF for the state of the interrupts. */

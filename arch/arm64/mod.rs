@@ -71,6 +71,15 @@ pub(super) fn callee_before(address: usize) -> Option<Callee> {
     }
 }
 
+/// Returns whether the function at `start` has a call site of ftrace's.
+pub(crate) fn has_hook(start: usize) -> bool {
+    /// `mov x9, x30`, which ftrace puts before each site. A landing pad may precede it.
+    const SAVE_LINK_REGISTER: u32 = 0xaa1e_03e9;
+
+    let mut addresses = [start, start.wrapping_add(instruction::SIZE)].into_iter();
+    addresses.any(|address| (kernel_code().0)(address) == Some(SAVE_LINK_REGISTER))
+}
+
 /// Returns a saved return address without its pointer authentication code, which varies by task.
 #[inline]
 pub(super) fn plain_address(word: usize) -> usize {

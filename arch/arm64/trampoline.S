@@ -109,6 +109,35 @@ SYM_INNER_LABEL(rst_trampoline_cached, SYM_L_GLOBAL)
 SYM_CODE_END(rst_trampoline_cached_far)
 
 /*
+ * On a marked stack, passes on the calls that are beyond the mark or that the
+ * call cache does not cover. On any other, passes on those whose key is new.
+ */
+SYM_CODE_START(rst_trampoline_marked_far)
+	bti	c
+
+SYM_INNER_LABEL(rst_trampoline_marked, SYM_L_GLOBAL)
+	ldr_l	x11, rst_stack_marks
+	mov	x10, sp
+	ubfx	x12, x10, #STACK_MARK_SHIFT, #STACK_MARK_BITS
+	ldr	x12, [x11, x12, lsl #3]
+	cbnz	x12, .Lmarked
+
+	mov_q	x12, CALL_CACHE_MULTIPLIER
+	madd	x12, x30, x12, x9
+	ubfx	x13, x12, #2, #CALL_CACHE_BITS
+	add	x11, x11, #(8 << STACK_MARK_BITS)
+	ldr	x13, [x11, x13, lsl #3]
+	cmp	x13, x12
+	b.ne	rst_slow_path
+	resume
+
+.Lmarked:
+	cmp	x10, x12
+	b.lo	rst_slow_path
+	b	rst_trampoline_cached
+SYM_CODE_END(rst_trampoline_marked_far)
+
+/*
  * Calls Rust on the interrupt stack, which is free while a task's stack is in
  * use with interrupts off. The four words that this pushes are put back as they
  * were, so that the hook leaves nothing in a thread's peak.

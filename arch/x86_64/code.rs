@@ -2,7 +2,7 @@
 
 //! Reads the kernel's text, and the names of its symbols.
 
-use crate::arch::{bindings, Callee};
+use crate::arch::{bindings, is_in_trampoline, Callee};
 
 const CALL_DIRECT: u8 = 0xe8;
 const CALL_INDIRECT: u8 = 0xff;
@@ -21,6 +21,16 @@ pub(in crate::arch) fn callee_before(address: usize) -> Option<Callee> {
     };
     let mut lengths = [2, 3, 4, 6, 7].into_iter();
     lengths.any(is_indirect).then_some(Callee::Indirect)
+}
+
+/// Returns whether the function at `start` is seen to call the hook. One that another tracer shares is not.
+pub(crate) fn has_hook(start: usize) -> bool {
+    const ENDBR_SIZE: usize = 4;
+
+    [0, ENDBR_SIZE].into_iter().any(|skipped| {
+        let callee = callee_before(start.wrapping_add(skipped + super::CALL_SIZE));
+        matches!(callee, Some(Callee::At(target)) if is_in_trampoline(target))
+    })
 }
 
 /// Returns the byte at `address`, if it is mapped.

@@ -17,14 +17,21 @@ void rst_trampoline(void);
 void rst_trampoline_accounting(void);
 void rst_trampoline_cached(void);
 void rst_trampoline_cached_accounting(void);
+void rst_trampoline_marked(void);
+void rst_trampoline_marked_accounting(void);
 
-unsigned long rst_trampoline_address(bool cached)
+unsigned long rst_trampoline_address(size_t kind)
 {
 	/* Without the mitigation, the accounting is a NOP that need not be run. */
-	if (cpu_feature_enabled(X86_FEATURE_CALL_DEPTH))
-		return (unsigned long)(cached ? rst_trampoline_cached_accounting :
-						rst_trampoline_accounting);
-	return (unsigned long)(cached ? rst_trampoline_cached : rst_trampoline);
+	bool accounts = cpu_feature_enabled(X86_FEATURE_CALL_DEPTH);
+
+	if (kind == BY_MARKS)
+		return (unsigned long)(accounts ? rst_trampoline_marked_accounting :
+						  rst_trampoline_marked);
+	if (kind == BY_CACHE)
+		return (unsigned long)(accounts ? rst_trampoline_cached_accounting :
+						  rst_trampoline_cached);
+	return (unsigned long)(accounts ? rst_trampoline_accounting : rst_trampoline);
 }
 
 bool rst_trampoline_masked_interrupts(unsigned long flags)

@@ -17,6 +17,7 @@ mod redirects;
 mod unwind;
 
 pub(super) use code::callee_before;
+pub(crate) use code::has_hook;
 #[cfg(CONFIG_UNWINDER_FRAME_POINTER)]
 use frame_pointer as method;
 #[cfg(CONFIG_UNWINDER_ORC)]

@@ -69,6 +69,39 @@
 .Lnot_cached\@:
 .endm
 
+/* Returns if the cache covers the call, and otherwise takes the slow path. */
+.macro	CHECK_CALL_CACHE
+	/*
+	 * One comparison checks the key, the depth and the stack. The window
+	 * is too narrow to reach the used part of a stack above this task's.
+	 */
+	movq	CURRENT_TASK, %r10
+	movq	RST_TASK_STACK(%r10), %r10
+	subq	%rsp, %r10
+	LOOK_UP	0
+	cmpq	$CALL_CACHE_WINDOW, %r10
+	ja	.Lsecond_look\@
+	RET
+
+.Lsecond_look\@:
+	movq	IRQ_STACK_TOP, %r10
+	subq	%rsp, %r10
+	cmpq	$IRQ_STACK_SIZE, %r10
+	jbe	.Lon_irq_stack\@
+	RET_IF_CACHED 0, 0
+	RET_IF_CACHED 1, 0
+	jmp	rst_slow_path
+
+.Lon_irq_stack\@:
+	cmpq	$0, PER_CPU_VAR(rst_cpu_examined_position)
+	jne	.Lown_call\@
+	RET_IF_CACHED 0, 1
+	RET_IF_CACHED 1, 1
+	jmp	rst_slow_path
+.Lown_call\@:
+	RET
+.endm
+
 	.text
 
 /* Leaves a frame on the stack that tells of the hook, as the trampolines do. */
@@ -118,37 +151,42 @@ SYM_FUNC_START(rst_trampoline_cached_accounting)
 	ACCOUNT_FOR_CALL
 SYM_INNER_LABEL(rst_trampoline_cached, SYM_L_GLOBAL)
 	ANNOTATE_NOENDBR
-
-	/*
-	 * One comparison checks the key, the depth and the stack. The window
-	 * is too narrow to reach the used part of a stack above this task's.
-	 */
-	movq	CURRENT_TASK, %r10
-	movq	RST_TASK_STACK(%r10), %r10
-	subq	%rsp, %r10
-	LOOK_UP	0
-	cmpq	$CALL_CACHE_WINDOW, %r10
-	ja	.Lsecond_look
-	RET
-
-.Lsecond_look:
-	movq	IRQ_STACK_TOP, %r10
-	subq	%rsp, %r10
-	cmpq	$IRQ_STACK_SIZE, %r10
-	jbe	.Lon_irq_stack
-	RET_IF_CACHED 0, 0
-	RET_IF_CACHED 1, 0
-	jmp	rst_slow_path
-
-.Lon_irq_stack:
-	cmpq	$0, PER_CPU_VAR(rst_cpu_examined_position)
-	jne	.Lown_call
-	RET_IF_CACHED 0, 1
-	RET_IF_CACHED 1, 1
-	jmp	rst_slow_path
-.Lown_call:
-	RET
+	CHECK_CALL_CACHE
 SYM_FUNC_END(rst_trampoline_cached_accounting)
+
+/*
+ * On a marked stack, passes on the calls that are beyond the mark or that the
+ * call cache does not cover. On any other, passes on those whose key is new.
+ */
+SYM_FUNC_START(rst_trampoline_marked_accounting)
+	ACCOUNT_FOR_CALL
+SYM_INNER_LABEL(rst_trampoline_marked, SYM_L_GLOBAL)
+	ANNOTATE_NOENDBR
+
+	movq	%rsp, %r11
+	shrq	$STACK_MARK_SHIFT, %r11
+	andl	$((1 << STACK_MARK_BITS) - 1), %r11d
+	addq	rst_stack_marks(%rip), %r11
+	movq	(, %r11, 8), %r11
+	testq	%r11, %r11
+	jnz	.Lmarked
+
+	imulq	$CALL_CACHE_MULTIPLIER, (%rsp), %r10
+	addq	8(%rsp), %r10
+	movl	%r10d, %r11d
+	andl	$((1 << CALL_CACHE_BITS) - 1), %r11d
+	addq	rst_stack_marks(%rip), %r11
+	cmpq	(8 << STACK_MARK_BITS)(, %r11, 8), %r10
+	jne	.Lpass_on
+	RET
+.Lpass_on:
+	jmp	rst_slow_path
+
+.Lmarked:
+	cmpq	%r11, %rsp
+	jb	.Lpass_on
+	CHECK_CALL_CACHE
+SYM_FUNC_END(rst_trampoline_marked_accounting)
 
 /*
  * Calls Rust on the interrupt stack, which is free while a task's stack is in

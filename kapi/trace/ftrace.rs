@@ -2,8 +2,8 @@
 
 //! `ftrace_ops`, and ftrace's matching of function names.
 
-use crate::kapi::bindings;
-use core::{mem::MaybeUninit, ptr};
+use crate::kapi::{bindings, compat::c_str_ptr};
+use core::{ffi::CStr, mem::MaybeUninit, ptr};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
 /// A traced function that is being entered.
@@ -323,10 +323,10 @@ impl Glob {
         c_string(pattern).map(Self)
     }
 
-    pub(crate) fn matches(&self, text: &[u8]) -> Result<bool> {
-        let text = c_string(text)?;
+    /// This allocates nothing and is not traced, so it suits a hook.
+    pub(crate) fn matches(&self, text: &CStr) -> bool {
         // SAFETY: Both are C strings.
-        Ok(unsafe { bindings::glob_match(self.0.as_ptr(), text.as_ptr()) })
+        unsafe { bindings::glob_match(self.0.as_ptr(), c_str_ptr(text)) }
     }
 }
 

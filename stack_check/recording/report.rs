@@ -7,7 +7,7 @@ use crate::{
     arch::{self, irq_stack, Callee, StackKind},
     common::symbols::{Escaped, Names, StoredAddress},
     kapi::{cpu::cond_resched_killable, fs::text::Text, kallsyms::Style},
-    stack_check::report::Settings,
+    stack_check::report::{write_table, Settings},
 };
 use core::ops::Range;
 use kernel::prelude::*;
@@ -75,6 +75,11 @@ impl Recording {
         (self.peaks.iter()).try_for_each(|peaks| peaks.show(out))?;
 
         let mut names = tracer.symbols.names();
+        tracer.each_entry_point(|it| {
+            let (kind, row, entered) = (it.kind().name(), it.row(), it.entered());
+            writeln!(out, "== entry_point\n{kind} {row} {entered}")?;
+            write_table(out, it.deepest(), &mut names).map_err(|_| ENOMEM)
+        })?;
         out.append(&self.saved_sections.lock())?;
         self.write_entries(out, &mut names, &ALL_TEXT)?;
         writeln!(out, "== stats")?;
