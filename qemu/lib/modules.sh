@@ -21,6 +21,14 @@ kbuild_sources() {
 		-o -name Module.symvers \) -prune -o -type f -printf '%P\n' | LC_ALL=C sort)
 }
 
+# make_copy DIRECTORY COPY [MAKE_ARGUMENT...]: messages name the files in DIRECTORY, not their copies.
+make_copy() {
+	local line
+	kernel_make -s "M=$2" "${@:3}" "${KBUILD_GOAL:-modules}" 2>&1 |
+		while IFS= read -r line; do printf '%s\n' "${line//"$2"/"$1"}"; done
+	return "${PIPESTATUS[0]}"
+}
+
 # update_copy DIRECTORY COPY FILES [MAKE_ARGUMENT...]: FILES holds one relative path a line.
 # KBUILD_GOAL may name something to make other than the modules.
 update_copy() {
@@ -45,7 +53,7 @@ update_copy() {
 	local log
 	log=module-$(digest <<<"$copy")
 	step "Building the modules in ${directory##*/}/ for the $KERNEL kernel" "$log" \
-		kernel_make -s "M=$copy" "$@" "${KBUILD_GOAL:-modules}"
+		make_copy "$directory" "$copy" "$@"
 	if grep -qE '\bwarning\b' "$CACHE/logs/$log.log"; then
 		grep -vE '^(make|  [A-Z]+ )' "$CACHE/logs/$log.log" >&2
 		[[ -z ${WARNINGS_FAIL:-} ]] || die "building ${directory##*/} gave warnings"
@@ -94,7 +102,7 @@ option_macros() {
 # ensure_module DIRECTORY [VARIABLE=VALUE...]: builds someone's modules, which may call
 # stacktrace_record().
 ensure_module() {
-	local directory copy options=() exporters=(${TRACER_BUILD:+"$TRACER_BUILD"} "${EARLIER_BUILDS[@]}")
+	local directory copy paths options=() exporters=(${TRACER_BUILD:+"$TRACER_BUILD"} "${EARLIER_BUILDS[@]}")
 	directory=$(realpath "$1")
 	copy=$(build_copy_of "$directory")
 	shift
@@ -102,8 +110,12 @@ ensure_module() {
 	# Where the user has chosen among a directory's modules, the others stay off.
 	((${#options[@]} == $(options_to_build "$directory" | wc -l))) || options=()
 	options+=("$@")
-	build_locked "$directory" "$copy" "$(kbuild_sources "$directory")" "${options[@]}" \
-		"KCPPFLAGS=-I${TRACER_BUILD:-$SOURCE/kernel/trace/rust_stack_tracer}/include $(option_macros "${options[@]}")" \
+	# Debug information names the user's own files. The path passes through make and then a shell.
+	printf -v paths %q "$copy=$directory"
+	paths=${paths//$/$\$}
+	build_locked "$directory" "$copy" "$(kbuild_sources "$directory")" \
+		"KRUSTFLAGS=--remap-path-prefix=$paths" "${options[@]}" \
+		"KCPPFLAGS=-I${TRACER_BUILD:-$SOURCE/kernel/trace/rust_stack_tracer}/include -fdebug-prefix-map=$paths $(option_macros "${options[@]}")" \
 		"KBUILD_EXTRA_SYMBOLS=${exporters[*]/%//Module.symvers}"
 	EARLIER_BUILDS+=("$copy")
 }
