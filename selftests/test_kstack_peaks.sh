@@ -45,7 +45,8 @@ rust_frame() {
 	exits 1 kstack record --limit 6k -- sh -c "insmod $module; rmmod fixture_rust"
 	expect_between "$(first measured kstack.json)" 7000 $((STACK_SIZE * 5 / 8))
 	exits 0 kstack report kstack.json --module "$module"
-	expect_match '^7[0-2][0-9][0-9]  fixture_rust::large_rust_frame' stdout
+	# KASAN's memset() is deeper still, and without the vmlinux its frame has no size to step over.
+	has_config KASAN || expect_match '^7[0-2][0-9][0-9]  fixture_rust::large_rust_frame' stdout
 }
 
 interrupt_leaf() {
@@ -58,7 +59,7 @@ interrupt_tables() {
 	exits 0 kstack record -- sh -c "echo irq_large_frame 19 >$CHAINS; cat $CHAINS >deepest
 		echo irq_large_frame 12 >$CHAINS; cat $CHAINS >other"
 	# The hook's own frames are on that stack too, and are not in its peak.
-	expect_between "$(used interrupt)" "$(noted_depth deepest)" $(($(noted_depth deepest) + 8))
+	expect_between "$(used interrupt)" "$(noted_depth deepest)" $(($(noted_depth deepest) + 8 + SANITIZER_FRAMES))
 	expect_match "^ *$(noted_depth other)  interrupt .* large_frame_12 " stdout
 	grep -A 3 '"function": "clean_inner"' kstack.json | grep -A 1 '"stack": "interrupt"' >entry
 	expect_match '"depth": [78][0-9]{3}' entry

@@ -5,7 +5,7 @@
 . "$(dirname "$0")/lib/recording.sh"
 
 # The last function of the fixtures' chains has at most a frame pointer on the stack.
-expect_peak_of() { expect_between "$(used task)" "$1" $(($1 + 8)); }
+expect_peak_of() { expect_between "$(used task)" "$1" $(($1 + 8 + SANITIZER_FRAMES)); }
 
 exact() {
 	local depth
@@ -20,7 +20,7 @@ exact() {
 	expect_peak_of "$(noted_depth shown)"
 	expect_chain 'Deepest interrupt stack' irq
 	expect_match "task stack used $depth of $STACK_SIZE bytes .* $((STACK_SIZE - depth)) are left" stdout
-	expect_match '^ *[0-9]+  task +sh \([0-9]+\) +large_frame_19 ' stdout
+	expect_match '^ *[0-9]+  task +sh \([0-9]+\) +\[fixture_stack\] .*  large_frame_19 ' stdout
 	expect_equal "$(first format kstack.json) $(first release kstack.json)" "1 $(uname -r)"
 	od -An -v -tx1 /sys/kernel/notes | tr -d ' \n' >notes
 	expect_match "474e5500$(first build_id kstack.json | grep -E '^.{40}$' || echo none)" notes

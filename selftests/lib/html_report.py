@@ -111,6 +111,14 @@ class Report(unittest.TestCase):
             for frame, size in zip(frames, sizes):
                 self.assertAlmostEqual(frame, bar * size / 16384, delta=0.05)
 
+    def test_the_headline_bars_stand_for_the_whole_stack(self) -> None:
+        self.show(RECORDING)
+        filled = self.each(".card .bar", """[...e.children].reduce(
+            (sum, frame) => sum + frame.getBoundingClientRect().width, 0) / e.clientWidth""")
+        for share, stack in zip(filled, ("task", "interrupt"), strict=True):
+            depth = next(it["depth"] for it in RECORDING["chains"] if it["stack"] == stack)
+            self.assertAlmostEqual(share, depth / 16384, delta=0.005)
+
     def test_a_click_shows_the_rows(self) -> None:
         self.show(RECORDING)
         innermost = RECORDING["chains"][0]["rows"][0]["function"]
@@ -120,15 +128,17 @@ class Report(unittest.TestCase):
 
     def test_the_flame_graph_is_weighted_by_bytes_and_zooms(self) -> None:
         self.show(RECORDING)
-        depths = [(chain["stack"], chain["depth"]) for chain in RECORDING["chains"]]
-        share = sum(d for stack, d in depths if stack == "interrupt") / sum(d for _, d in depths)
-        box, whole = ".flame [data-name='[interrupt]'] rect", self.widths(".flame")[0]
-        self.assertAlmostEqual(self.widths(box)[0], whole * share, delta=2)
+        box, whole = ".flame [data-name$=': interrupt]'] rect", self.widths(".flame")[0]
+        first = ".flame [data-name='[1: task]'] rect"
+        depths = [next(chain["depth"] for chain in RECORDING["chains"] if chain["stack"] == stack)
+                  for stack in ("task", "interrupt")]
+        width = self.widths(first)[0] * depths[1] / depths[0]
+        self.assertAlmostEqual(self.widths(box)[0], width, delta=2)
         self.find(box).click()
         self.assertAlmostEqual(self.widths(box)[0], whole, delta=2)
-        self.assertEqual(self.widths(".flame [data-name='[task]'] rect"), [0])
+        self.assertEqual(self.widths(first), [0])
         self.find(".flame [data-name='all'] rect").click()
-        self.assertAlmostEqual(self.widths(box)[0], whole * share, delta=2)
+        self.assertAlmostEqual(self.widths(box)[0], width, delta=2)
 
     def test_the_histogram_and_the_sleeps_are_there_if_recorded(self) -> None:
         self.show(RECORDING)

@@ -15,6 +15,11 @@ load_fixture fixture_branch
 RANDOM_OFFSET=0
 has_config !RANDOMIZE_KSTACK_OFFSET_DEFAULT || RANDOM_OFFSET=1008
 
+# Under KASAN the last traced function calls its checks, whose frames a peak counts.
+SANITIZER_FRAMES=0
+# shellcheck disable=SC2034 # For the tests.
+has_config !KASAN || SANITIZER_FRAMES=256
+
 # The state that a recording must leave as it was. While the tracer is on, only a narrow filter
 # keeps other calls from changing it.
 state() {

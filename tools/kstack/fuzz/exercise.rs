@@ -26,6 +26,7 @@ pub fn exercise(bytes: &[u8]) -> usize {
 
     if let Ok(Input::Binary(binary)) = Input::from_bytes("input", bytes, Detail::Calls) {
         let program = Program::new(vec![*binary]).expect("one binary has one architecture");
+        kstack::exercise_pointers(&program);
         let graph = CallGraph::new(&program, &[]);
         let debug_info = program.binaries()[0].debug_info();
         for id in program.function_ids() {

@@ -2,10 +2,14 @@
 
 //! The layer that computes results from frames, binaries and recordings that have been read.
 
+pub mod coverage;
 pub mod delta;
+mod error_paths;
 pub mod graph;
+pub mod growth;
 pub mod headroom;
 pub mod inference;
 pub mod listed_sizes;
 mod paths;
+pub mod pointers;
 pub mod recorded_binaries;

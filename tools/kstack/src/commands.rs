@@ -12,9 +12,9 @@ mod delta;
 mod doctor;
 mod explain;
 mod frames;
+mod gate;
 mod headroom;
 mod latency;
-mod limit;
 mod man;
 mod options;
 mod record;
@@ -24,6 +24,7 @@ mod tracing;
 mod worst;
 
 pub use report::exercise_report;
+pub use worst::exercise_pointers;
 
 use std::process::ExitCode;
 

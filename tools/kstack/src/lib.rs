@@ -37,6 +37,6 @@ mod commands;
 
 pub use analyses::{delta, graph};
 #[doc(hidden)]
-pub use commands::{exercise_report, main};
+pub use commands::{exercise_pointers, exercise_report, main};
 pub use model::{arch, frame, function, names, source};
 pub use readers::{binary, debug_info, input, program};

@@ -12,10 +12,13 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde::Serialize;
 
+use super::error_paths::ErrorPaths;
+use super::pointers::Pointers;
 use crate::model::frame::Kind;
 use crate::model::function::{Call, Callee};
 use crate::model::names::{self, Pattern};
 use crate::readers::program::{FunctionId, Program};
+pub(crate) use deepest::Reach;
 use deepest::{DeepestPaths, Edge, Node};
 
 /// The trampoline of a static call. The kernel may point it at another function.
@@ -121,6 +124,31 @@ impl<'a> CallGraph<'a> {
         excluded: &[Pattern],
         follow: impl Fn(FunctionId, &Call) -> bool,
     ) -> Self {
+        Self::build(program, excluded, follow, None, Reach::Unlimited)
+    }
+
+    /// The graph of the chains that a kernel may well take. It lacks the paths that report errors,
+    /// and does not wander about the kernel's core. It has the calls through `pointers` that stay
+    /// within one module.
+    pub(crate) fn plausible(
+        program: &'a Program,
+        excluded: &[Pattern],
+        pointers: &Pointers,
+    ) -> Self {
+        let errors = ErrorPaths::new(program);
+        let follow = |id, call: &Call| !errors.is_entered_by(program, id, call);
+        let mut graph = Self::build(program, excluded, follow, Some(pointers), Reach::Limited);
+        graph.entry_points.retain(|&id| !errors.has(id));
+        graph
+    }
+
+    pub(crate) fn build(
+        program: &'a Program,
+        excluded: &[Pattern],
+        follow: impl Fn(FunctionId, &Call) -> bool,
+        pointers: Option<&Pointers>,
+        reach: Reach,
+    ) -> Self {
         let ids: Vec<FunctionId> = program.function_ids().collect();
         let first_nodes = (0..program.binaries().len())
             .map(|binary| ids.partition_point(|id| id.binary < binary))
@@ -162,7 +190,19 @@ impl<'a> CallGraph<'a> {
                         bytes: call.depth,
                         call: index,
                     }),
-                    (None, Callee::Indirect) => graph.add_reason(node, ReasonKind::IndirectCall),
+                    (None, Callee::Indirect) => {
+                        graph.add_reason(node, ReasonKind::IndirectCall);
+                        let targets = pointers.and_then(|it| it.targets(id, index));
+                        let own = targets.iter().flat_map(|it| &*it.functions);
+                        let own = own
+                            .filter(|it| it.binary == id.binary)
+                            .map(|&it| graph.node(it));
+                        edges.extend(own.filter(|&it| !is_excluded[it]).map(|callee| Edge {
+                            callee,
+                            bytes: call.depth,
+                            call: index,
+                        }));
+                    }
                     (None, Callee::Import(name)) if matches(excluded, name) => {}
                     (None, _) => {
                         graph.add_reason(node, ReasonKind::MissingCallee);
@@ -181,7 +221,7 @@ impl<'a> CallGraph<'a> {
             nodes.push(Node::new(function.layout.size, edges));
         }
 
-        graph.deepest = DeepestPaths::new(&nodes);
+        graph.deepest = DeepestPaths::new(&nodes, reach);
         for node in 0..nodes.len() {
             if graph.deepest.is_recursive(node) {
                 graph.add_reason(node, ReasonKind::Recursion);
@@ -194,11 +234,7 @@ impl<'a> CallGraph<'a> {
 
     /// The function that `call` in `caller` reaches, if it is known.
     pub fn callee(&self, caller: FunctionId, call: &Call) -> Option<FunctionId> {
-        match &call.callee {
-            &Callee::Function(function) => Some(FunctionId { function, ..caller }),
-            Callee::Import(name) => self.program.resolve(name),
-            Callee::Indirect | Callee::Unnamed(_) => None,
-        }
+        self.program.callee(caller, call)
     }
 
     /// The bytes of the deepest chain that starts with `function`.

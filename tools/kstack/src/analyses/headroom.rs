@@ -3,114 +3,201 @@
 //! Stacks that have not happened yet: an observed entry with a static chain below it.
 //!
 //! The deepest static chain below most kernel functions passes through the scheduler, the allocator
-//! and `printk` for a hundred calls, and no run takes it. So each call that a prediction needs
-//! counts as a guess, and the deepest chain is also sought within two budgets of guesses.
+//! and `printk` for a hundred calls, and no run takes it. So each call that a prediction needs costs
+//! guesses, unless it did happen there, and the deepest chain is sought within budgets of guesses.
 
 mod calls;
+mod contexts;
+mod graph;
 mod kernel;
+mod listing;
 mod observed;
 mod search;
+mod seen;
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use crate::analyses::graph::CallGraph;
-use crate::analyses::recorded_binaries::RecordedBinaries;
+use super::graph::{CallGraph, Reach};
+use super::pointers::{Pointers, Values};
+use super::recorded_binaries::RecordedBinaries;
+use crate::model::function::Call;
 use crate::model::names::Pattern;
-use crate::model::recording::{Chain, Location, Recording, Row, Stack};
+use crate::model::recording::{Location, Recording, Stack};
 use crate::readers::program::{FunctionId, Program};
-use calls::{Calls, Step};
+use calls::{Calls, Target};
+use contexts::Contexts;
+use graph::Graph;
+use kernel::Forbidden;
+pub use listing::{Listed, Part};
 use observed::{Observed, Start};
+pub use seen::Seen;
 
 /// A prediction must go at least this far beyond what was observed.
 const MIN_GAIN: u64 = 256;
+/// The most guesses of a chain with high confidence, and with medium.
+const FEW_GUESSES: usize = 6;
+const MAX_GUESSES: usize = 16;
 
 /// How likely a kernel is to take a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
-    /// Any chain of direct calls, even through an error report or nested reclaim
+    /// Any chain of direct calls, even through an error report or against an allocation's flags
     Low,
     /// At most 16 guesses
     Medium,
     /// At most 6 guesses
     High,
+    /// As high, and every call was observed, though not all in one chain
+    Observed,
 }
 
 impl Confidence {
-    pub const ALL: [Self; 3] = [Self::High, Self::Medium, Self::Low];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Low => "low",
             Self::Medium => "medium",
             Self::High => "high",
+            Self::Observed => "observed",
         }
     }
 
-    /// The most guesses that a chain of this level may take, if there is a limit.
-    fn budget(self) -> Option<usize> {
-        match self {
-            Self::Low => None,
-            Self::Medium => Some(16),
-            Self::High => Some(6),
+    fn of(steps: &[Step<'_>]) -> Self {
+        let calls = || steps.iter().filter(|step| step.call.is_some());
+        let guesses = calls().map(|step| Some(step.target.as_ref()?.guesses));
+        match guesses.sum::<Option<usize>>() {
+            None => Self::Low,
+            // A last frame alone is no chain of calls, and its whole size may need a branch.
+            Some(..=FEW_GUESSES)
+                if steps.len() > 1
+                    && calls().flat_map(|it| &it.target).all(|it| it.is_observed) =>
+            {
+                Self::Observed
+            }
+            Some(..=FEW_GUESSES) => Self::High,
+            Some(_) => Self::Medium,
         }
     }
+}
 
-    fn of(guesses: Option<usize>) -> Self {
-        let fits = |level: &Self| {
-            guesses
-                .zip(level.budget())
-                .is_some_and(|(n, most)| n <= most)
-        };
-        Self::ALL.into_iter().find(fits).unwrap_or(Self::Low)
+/// One function of a chain.
+#[derive(Clone)]
+struct Step<'a> {
+    function: FunctionId,
+    /// Its depth at `call`, or for the last step its whole frame.
+    bytes: u64,
+    call: Option<&'a Call>,
+    /// What is known of that call. A chain of low confidence has nothing.
+    target: Option<Target>,
+}
+
+impl<'a> Step<'a> {
+    fn new(program: &'a Program, function: FunctionId, call: Option<&'a Call>) -> Self {
+        let size = program.function(function).layout.size;
+        Self {
+            function,
+            bytes: call.map_or(size, |call| call.depth),
+            call,
+            target: None,
+        }
     }
 }
 
 /// A chain that the binaries allow below an observed entry.
-pub struct Prediction<'a> {
+struct Prediction<'a> {
     start: Start<'a>,
     /// The observed function, then each callee.
     steps: Vec<Step<'a>>,
-    pub depth: u64,
+    depth: u64,
+    confidence: Confidence,
+}
+
+/// What is to be predicted.
+pub struct Question<'a> {
+    /// The least confidence.
     pub confidence: Confidence,
+    /// The functions that no chain may call.
+    pub excluded: &'a [Pattern],
+    /// Whether a chain may start with a function.
+    pub is_wanted: &'a dyn Fn(FunctionId) -> bool,
+}
+
+/// The calls through pointers that have no known target, and so are in no prediction.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Unresolved {
+    /// In the user's own modules.
+    pub own: usize,
+    /// In the other functions that were observed below those, or without any in all that ran.
+    pub below: usize,
 }
 
 /// All that a recording and its binaries predict.
 pub struct Headroom<'a> {
-    program: &'a Program,
-    observed: Observed<'a>,
-    /// How many observed entries were used as the start of a search.
+    recording: &'a Recording,
+    binaries: &'a RecordedBinaries,
+    pub seen: Seen,
+    /// The observed functions that are in none of the binaries, or share their name with another.
+    pub unmatched: Vec<&'a Location>,
+    pub unresolved: Unresolved,
+    /// How many entries were used as the start of a search.
     pub starts: usize,
-    /// The predictions of every confidence, deepest first, without variations of deeper ones.
-    pub predictions: Vec<Prediction<'a>>,
+    /// Deepest first, without variations of deeper ones.
+    predictions: Vec<Prediction<'a>>,
 }
 
 impl<'a> Headroom<'a> {
-    /// Starts from each observed function that is `wanted`, and calls none that is `excluded`.
     pub fn new(
         recording: &'a Recording,
         binaries: &'a RecordedBinaries,
-        excluded: &[Pattern],
-        wanted: impl Fn(FunctionId) -> bool,
+        question: &Question<'_>,
     ) -> Self {
         let program = &binaries.program;
-        let observed = Observed::new(recording, binaries);
-        let graph = CallGraph::new(program, excluded);
-        let calls = Calls::new(program, &graph, excluded, |id| observed.has_run(id));
+        let values = Values::new(program, |_| true);
+        let pointers = Pointers::new(&values, |binary| binaries.is_own(binary));
+        let seen = Seen::new(recording, binaries);
+        let is_own = |id: FunctionId| binaries.is_own(id.binary);
+        let calls = Calls::new(program, (&seen, &pointers), question.excluded, is_own);
+        let mut contexts = Contexts::new(program, &values, &calls);
+        let observed = Observed::new(recording, binaries, &mut contexts);
+
+        // The user's chains count even if nothing led to them. They then start on an empty stack.
+        let unseen = program
+            .function_ids()
+            .filter(|&id| is_own(id) && !observed.has(id));
+        let unseen =
+            unseen.map(|id| Start::new(contexts.unknown(id, Forbidden::RECLAIM), Stack::Task, 0));
+        let starts = observed.starts().chain(unseen);
+        let starts = Vec::from_iter(starts.filter(|it| (question.is_wanted)(it.context.function)));
+        let graph = Graph::new(program, &mut contexts, &starts);
+        let any_calls = (question.confidence == Confidence::Low).then(|| {
+            CallGraph::build(
+                program,
+                question.excluded,
+                |_, _| true,
+                Some(&pointers),
+                Reach::Unlimited,
+            )
+        });
+
         let mut predictions = Vec::new();
-        let starts: Vec<Start<'_>> = observed.starts().filter(|s| wanted(s.function)).collect();
         for &start in &starts {
-            for level in Confidence::ALL {
-                let context = start.context;
-                let steps = calls.deepest(start.function, context, level.budget());
-                let (start, steps) = observed.advance(start, steps);
-                let steps = calls.without_reentry(steps, |id| observed.is_caller(&start, id));
+            let unlimited = any_calls.iter().map(|graph| {
+                let steps = graph.worst(start.context.function).steps.into_iter();
+                Vec::from_iter(steps.map(|step| Step::new(program, step.function, step.call)))
+            });
+            for steps in graph.deepest(start.context).into_iter().chain(unlimited) {
+                let (start, mut steps) = observed.advance(start, steps);
+                let is_active = |step: &Step<'_>| observed.is_caller(&start, step.function);
+                if let Some(last) = steps[1..].iter().position(is_active) {
+                    steps.truncate(last + 1);
+                    steps[last] = Step::new(program, steps[last].function, None);
+                }
                 let depth = start.entry_depth + steps.iter().map(|step| step.bytes).sum::<u64>();
-                if depth >= start.reached() + MIN_GAIN {
-                    let confidence = Confidence::of(calls.guesses(&steps, context));
+                let confidence = Confidence::of(&steps);
+                if depth >= start.reached() + MIN_GAIN && confidence >= question.confidence {
                     predictions.push(Prediction {
                         start,
                         steps,
@@ -128,82 +215,45 @@ impl<'a> Headroom<'a> {
         });
         drop_variations(&mut predictions);
         Self {
-            program,
-            observed,
+            recording,
+            binaries,
+            unresolved: Unresolved::count(binaries, &seen, &calls),
+            seen,
+            unmatched: observed.unmatched,
             starts: starts.len(),
             predictions,
         }
     }
 
-    /// Whether each predicted row's function ran in the recording, innermost first.
-    pub fn has_run(&self, prediction: &Prediction<'_>) -> Vec<bool> {
-        let steps = prediction.steps.iter().rev();
-        steps
-            .map(|step| self.observed.has_run(step.function))
-            .collect()
-    }
-
-    /// Whether the function ran in the recording.
-    pub fn function_has_run(&self, function: FunctionId) -> bool {
-        self.observed.has_run(function)
-    }
-
-    /// The observed functions that are in none of the binaries, or share their name with another.
-    pub fn unmatched(&self) -> &[&'a Location] {
-        &self.observed.unmatched
-    }
-
-    /// `prediction` as the tracer would show it. Callers that were not kept are one unknown row.
-    pub fn chain(&self, prediction: &Prediction<'_>) -> Chain {
-        let Prediction { start, steps, .. } = prediction;
-        let mut depth = prediction.depth;
-        let mut rows = Vec::new();
-        for step in steps.iter().rev() {
-            rows.push(Row::new(depth, step.bytes, self.location(step)));
-            depth -= step.bytes;
-        }
-        match start.callers() {
-            Some(callers) => rows.extend_from_slice(callers),
-            None => rows.push(Row::new(depth, depth, Location::unknown())),
-        }
-        Chain {
-            run: start.run,
-            ..Chain::new(prediction.stack(), None, rows)
-        }
-    }
-
-    fn location(&self, step: &Step<'_>) -> Location {
-        let function = self.program.function(step.function);
-        let resumes = step
-            .call
-            .filter(|call| !call.is_tail)
-            .map(|call| call.return_address);
-        // The call may be in a cold part, which has a symbol of its own.
-        let call_site = resumes.and_then(|address| {
-            let before = function
-                .symbols
-                .iter()
-                .rev()
-                .filter(|symbol| symbol.address < address);
-            let symbol = before.max_by_key(|symbol| symbol.address)?;
-            Some((symbol.name.as_str(), address - symbol.address))
-        });
-        Location {
-            offset: call_site.map(|(_, offset)| offset),
-            module: self.program.binary(step.function).module_name(),
-            ..Location::named(call_site.map_or(function.symbol(), |(name, _)| name))
-        }
+    /// How many predictions there are.
+    pub fn count(&self) -> usize {
+        self.predictions.len()
     }
 }
 
-impl Prediction<'_> {
-    /// The bytes that were in use when the observed function was called.
-    pub fn observed(&self) -> u64 {
-        self.start.entry_depth
-    }
-
-    pub fn stack(&self) -> Stack {
-        self.start.context.stack()
+impl Unresolved {
+    fn count(binaries: &RecordedBinaries, seen: &Seen, calls: &Calls) -> Self {
+        let program = &binaries.program;
+        let is_own = |id: &FunctionId| binaries.is_own(id.binary);
+        let mut pending = Vec::from_iter(program.function_ids().filter(is_own));
+        if pending.is_empty() {
+            pending.extend(program.function_ids().filter(|&id| seen.has_run(id)));
+        }
+        let (mut reached, mut counts) = (HashSet::<_>::from_iter(pending.clone()), Self::default());
+        while let Some(id) = pending.pop() {
+            *if is_own(&id) {
+                &mut counts.own
+            } else {
+                &mut counts.below
+            } += calls.unresolved(program, id);
+            let callees = calls
+                .of(id)
+                .iter()
+                .filter(|it| it.is_observed)
+                .map(|it| it.callee);
+            pending.extend(callees.filter(|&callee| reached.insert(callee)));
+        }
+        counts
     }
 }
 
@@ -213,7 +263,7 @@ impl Prediction<'_> {
 fn drop_variations(predictions: &mut Vec<Prediction<'_>>) {
     let mut listed: HashMap<(Stack, FunctionId), Confidence> = HashMap::new();
     predictions.retain(|prediction| {
-        let key = |step: &Step<'_>| (prediction.stack(), step.function);
+        let key = |step: &Step<'_>| (prediction.start.stack, step.function);
         let is_new = |step: &&Step<'_>| listed.get(&key(step)) < Some(&prediction.confidence);
         let new: u64 = prediction
             .steps
@@ -221,7 +271,7 @@ fn drop_variations(predictions: &mut Vec<Prediction<'_>>) {
             .filter(is_new)
             .map(|step| step.bytes)
             .sum();
-        let is_kept = new * 2 > prediction.depth - prediction.observed();
+        let is_kept = new * 2 > prediction.depth - prediction.start.entry_depth;
         for step in prediction.steps.iter().filter(|_| is_kept) {
             let highest = listed.entry(key(step)).or_insert(prediction.confidence);
             *highest = prediction.confidence.max(*highest);

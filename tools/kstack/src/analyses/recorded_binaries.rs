@@ -7,18 +7,20 @@ pub mod installed;
 mod sizes;
 
 use std::collections::{BTreeSet, HashMap};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
 use crate::model::function::Call;
 use crate::model::names::Pattern;
 use crate::model::notify::Notify;
-use crate::model::recording::{Chain, DEFAULT_STACK_SIZE, Location, Recording, Row, Run, Variable};
+use crate::model::recording::{
+    Chain, DEFAULT_STACK_SIZE, FunctionEntry, Location, OwnCode, Recording, Row, Run, Variable,
+};
 use crate::model::source::SourceFrame;
 use crate::readers::binary::Binary;
 use crate::readers::debug_info::DebugInfo;
-use crate::readers::program::{Definition, Program};
+use crate::readers::program::{Definition, FunctionId, Program};
 
 /// How many of a frame's variables a row lists.
 const MAX_LOCALS: usize = 3;
@@ -32,6 +34,8 @@ pub struct RecordedBinaries {
     modules: Vec<Option<String>>,
     /// How each binary matches each run.
     matches: Vec<Vec<BuildMatch>>,
+    /// For each binary, whether it is a module of the user's own.
+    is_own: Vec<bool>,
     notify: Notify,
 }
 
@@ -57,6 +61,7 @@ impl RecordedBinaries {
             program,
             modules,
             matches: Vec::new(),
+            is_own: Vec::new(),
             notify,
         };
         for binary in 0..binaries.modules.len() {
@@ -95,7 +100,7 @@ impl RecordedBinaries {
         }
         // Without a build id, as in a pasted table, check that the rows lie just after calls.
         let is_own = |location: &Location| location.module == self.modules[binary];
-        let chains = recording.chains.iter().filter(|chain| chain.run == run);
+        let chains = recording.all_chains().filter(|chain| chain.run == run);
         let backtraces = recording.backtraces.iter().filter(|it| it.run == run);
         let callers = (chains.clone().flat_map(|chain| &chain.rows[1..]))
             .map(|row| &row.location)
@@ -217,8 +222,63 @@ impl RecordedBinaries {
         found.pop().filter(|_| found.is_empty())
     }
 
+    /// As [`Self::find`], in the first run that has the function.
+    pub fn find_in_any_run(&self, location: &Location) -> Option<Definition> {
+        (0..self.matches.first()?.len()).find_map(|run| self.find(run, location))
+    }
+
+    /// The function that `location` is in, and the index of its call that returns there.
+    pub fn site(&self, location: &Location) -> Option<(FunctionId, usize)> {
+        let definition = self.find_in_any_run(location)?;
+        let call = self.call_at(definition, location)?;
+        let mut calls = self.program.function(definition.function).calls.iter();
+        Some((
+            definition.function,
+            calls.position(|it| std::ptr::eq(it, call))?,
+        ))
+    }
+
+    /// The bytes that were in use when `function` was called. The depth of its `entry` is that of a
+    /// row 0, which on x86 holds a return address.
+    pub fn entry_depth(&self, function: FunctionId, entry: &FunctionEntry) -> u64 {
+        (entry.depth).saturating_sub(self.program.binary(function).arch().return_address_size())
+    }
+
+    /// Takes the modules at or below `paths` for the user's own, and any that `own` has.
+    pub fn set_own(&mut self, paths: &[PathBuf], own: &OwnCode) {
+        let is_own = |(binary, module): (&Binary, &Option<String>)| {
+            let whole = Location {
+                module: module.clone(),
+                ..Location::unknown()
+            };
+            module.is_some()
+                && (paths.iter().any(|path| binary.path().starts_with(path)) || own.has(&whole))
+        };
+        self.is_own = self
+            .program
+            .binaries()
+            .iter()
+            .zip(&self.modules)
+            .map(is_own)
+            .collect();
+    }
+
+    pub fn is_own(&self, binary: usize) -> bool {
+        self.is_own.get(binary) == Some(&true)
+    }
+
+    /// The index and the name of each module of the user's own.
+    pub fn own_modules(&self) -> impl Iterator<Item = (usize, &String)> {
+        let modules = self
+            .modules
+            .iter()
+            .enumerate()
+            .filter(|&(index, _)| self.is_own(index));
+        modules.filter_map(|(index, name)| Some((index, name.as_ref()?)))
+    }
+
     /// Adds source lines and variables to the rows of `chains`.
-    pub fn annotate(&self, chains: &mut [Chain]) -> Result<()> {
+    pub fn annotate<'c>(&self, chains: impl IntoIterator<Item = &'c mut Chain>) -> Result<()> {
         let mut opened: HashMap<usize, Option<DebugInfo<'_>>> = HashMap::new();
         let mut missing = BTreeSet::new();
         let mut known: HashMap<(usize, u64), Row> = HashMap::new();

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::analyses::listed_sizes;
 use crate::analyses::recorded_binaries::{RecordedBinaries, installed};
+use crate::analyses::{inference, listed_sizes};
 use crate::live::system;
 use crate::model::frame::Frame;
 use crate::model::names;
-use crate::model::recording::Recording;
+use crate::model::recording::{OwnCode, Recording};
 use crate::output::progress::Progress;
 use crate::output::terminal;
 use crate::readers::binary::Detail;
@@ -43,7 +43,7 @@ pub struct BinaryPaths {
     #[arg(long, value_name = "PATH")]
     vmlinux: Option<PathBuf>,
 
-    /// A recorded module, or a directory of them (repeatable)
+    /// A recorded module of your own, or a directory of them (repeatable)
     #[arg(long, value_name = "PATH")]
     module: Vec<PathBuf>,
 
@@ -61,10 +61,15 @@ impl BinaryPaths {
     /// if none was named or found.
     pub fn load(&self, recording: &mut Recording) -> Result<Option<RecordedBinaries>> {
         let paths: Vec<&PathBuf> = self.vmlinux.iter().chain(&self.module).collect();
-        if paths.is_empty() {
-            return self.load_installed(recording);
-        }
-        load_for(recording, &paths).map(Some)
+        let mut binaries = match paths.is_empty() {
+            true => self.load_installed(recording)?,
+            false => Some(load_for(recording, &paths)?),
+        };
+        let own = OwnCode::new(recording, []);
+        binaries
+            .iter_mut()
+            .for_each(|it| it.set_own(&self.module, &own));
+        Ok(binaries)
     }
 
     fn load_installed(&self, recording: &mut Recording) -> Result<Option<RecordedBinaries>> {
@@ -95,6 +100,20 @@ impl BinaryPaths {
         failure.inspect(|error| terminal::note(format_args!("{error:#}")));
         Ok(None)
     }
+}
+
+/// Loads `modules` alone, as the user's own.
+pub fn load_modules(recording: &mut Recording, modules: &[PathBuf]) -> Result<RecordedBinaries> {
+    let mut binaries = load_for(recording, &Vec::from_iter(modules))?;
+    binaries.set_own(modules, &OwnCode::new(recording, []));
+    Ok(binaries)
+}
+
+/// Adds source lines and variables to the rows of `recording`, and frames to its peaks.
+pub fn annotate(recording: &mut Recording, binaries: &RecordedBinaries) -> Result<()> {
+    binaries.annotate(recording.all_chains_mut())?;
+    inference::infer(recording, Some(binaries));
+    inference::annotate(&mut recording.peaks, binaries)
 }
 
 fn load_for(recording: &mut Recording, paths: &[&PathBuf]) -> Result<RecordedBinaries> {

@@ -3,6 +3,7 @@
 //! `kstack check`.
 
 mod config;
+mod findings;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use crate::output::progress::Progress;
 use crate::output::terminal::{self, BAD, GOOD, Output, WARNING};
 use crate::readers::binary::Detail;
 use crate::readers::input::Reader;
+use findings::Sources;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,7 +51,8 @@ const MAX_NAMED: usize = 5;
 /// Fail if a frame is too large or has grown
 ///
 /// Exits 1 if a frame exceeds the limit, or has grown since the baseline by more than is allowed.
-/// Otherwise it exits 2 if some code could not be measured, and names it.
+/// Otherwise it exits 2 if some code could not be measured, and names it. Each finding is also
+/// printed on standard error, as FILE:LINE: error: MESSAGE.
 ///
 /// kstack counts the whole frame, so its figure is a little above the one in the compiler's
 /// -Wframe-larger-than warning. gcc's counts only the locals. clang's also counts the saved
@@ -114,15 +117,20 @@ impl Args {
             None => Reader::new(Detail::Frames),
         };
         let reader = reader.with_observer(Progress);
-        let mut frames = reader.frames(&self.paths)?;
-        frame::sort_largest_first(&mut frames);
         let baseline = (self.baseline.as_ref()).map(|path| reader.frames(&[path]));
         let baseline = baseline.transpose()?;
-        let (limit, limit_source) = match self.limit {
-            Some(limit) => (limit, "--limit".to_owned()),
-            None => config::frame_warn(&self.paths[0])?
-                .unwrap_or_else(|| (default_limit(&frames), "default".to_owned())),
+        let limit = match self.limit {
+            Some(limit) => Some((limit, "--limit".to_owned())),
+            None => config::frame_warn(&self.paths[0])?,
         };
+        let least_limit = limit
+            .as_ref()
+            .map_or(DEFAULT_LIMIT_32_BIT, |(limit, _)| *limit);
+        let sources = Sources::new(least_limit, baseline.as_deref());
+        let mut frames = reader.frames_by(&self.paths, |input| sources.frames_of(input))?;
+        frame::sort_largest_first(&mut frames);
+        let (limit, limit_source) =
+            limit.unwrap_or_else(|| (default_limit(&frames), "default".to_owned()));
 
         let checked: Vec<&Frame> = frames.iter().filter(|frame| self.covers(frame)).collect();
         ensure!(
@@ -178,6 +186,7 @@ impl Args {
             TableOrJson::Json => out.write_json(&report)?,
         }
         out.flush()?;
+        sources.print(&report);
         ensure!(
             has_failed || report.passed,
             "the check cannot pass, because some code was not measured"

@@ -2,26 +2,30 @@
 
 //! `kstack delta`.
 
+mod chains;
+
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use super::options::{Filter, parse_bytes};
 use crate::analyses::delta::{self, Change};
-use crate::model::frame::{JSON_FORMAT, Kind};
+use crate::model::frame::{Frame, JSON_FORMAT, Kind};
 use crate::model::names;
+use crate::output::destination::Destination;
 use crate::output::progress::Progress;
 use crate::output::terminal::{self, Align, BAD, GOOD, Output, PLAIN, Table, escaped};
-use crate::readers::input::{Reader, UNKNOWN_FILE};
+use crate::readers::input::{HoldsChains, Reader, UNKNOWN_FILE};
 
 const EXAMPLES: &str = "\
 Examples:
   kstack delta old/vmlinux new/vmlinux
   kstack delta --min 64 baseline.json build/
-  kstack delta --format stackdelta old.su new.su";
+  kstack delta --format stackdelta old.su new.su
+  kstack delta before.json after.json -o delta.html";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Format {
@@ -32,16 +36,20 @@ enum Format {
     Json,
     /// The lines of scripts/stackdelta, which leave out added and removed functions
     Stackdelta,
+    /// One page, for two recordings or tables
+    Html,
 }
 
 /// Show the frames that changed, were added or were removed between two builds
+///
+/// Two recordings or stack_trace tables are compared chain by chain, with the frames that changed each.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The old build: anything that `kstack frames` reads
+    /// The old build: anything that `kstack frames` reads, or else a recording or a table
     old: PathBuf,
 
-    /// The new build
+    /// The new one
     new: PathBuf,
 
     /// Only changes of at least this size, up or down
@@ -51,9 +59,13 @@ pub struct Args {
     #[command(flatten)]
     filter: Filter,
 
-    /// How to print the changes
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    /// How to print the changes [default: by the extension of --output, or else table]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+
+    /// Write to FILE instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 /// A change as JSON has it.
@@ -97,13 +109,48 @@ struct Report<'a> {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        let destination =
+            (self.output.as_deref()).map_or(Ok(Destination::Stdout), Destination::check)?;
+        for input in [&self.old, &self.new] {
+            ensure!(
+                !destination.replaces(input),
+                "{} is an input; give --output another name",
+                input.display()
+            );
+        }
         let reader = Reader::for_comparison().with_observer(Progress);
         let (old, new) = rayon::join(
             || reader.frames(&[&self.old]),
             || reader.frames(&[&self.new]),
         );
-        let (old, new) = (old?, new?);
-        let mut changes = delta::compare(&old, &new);
+        fn chains_of(frames: &Result<Vec<Frame>>) -> Option<&HoldsChains> {
+            frames.as_ref().err()?.downcast_ref()
+        }
+        match (chains_of(&old), chains_of(&new)) {
+            (Some(old), Some(new)) => {
+                destination.write(|out| chains::write(&self, &old.0, &new.0, out))?
+            }
+            (Some(_), None) => bail!(new.err().unwrap_or_else(different_kinds)),
+            (None, Some(_)) => bail!(old.err().unwrap_or_else(different_kinds)),
+            (None, None) => {
+                let (old, new) = (old?, new?);
+                destination.write(|out| self.write_frames(&old, &new, out))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn format(&self) -> Format {
+        let extension = self
+            .output
+            .as_ref()
+            .and_then(|path| path.extension()?.to_str());
+        let of_file = || clap::ValueEnum::from_str(extension?, true).ok();
+        self.format.or_else(of_file).unwrap_or_default()
+    }
+
+    fn write_frames(&self, old: &[Frame], new: &[Frame], out: &mut Output) -> Result<()> {
+        let mut changes = delta::compare(old, new);
         let count = changes.len();
         changes.retain(|change| self.filter.accepts(change.frame()));
         let compared = changes.len();
@@ -122,21 +169,24 @@ impl Args {
             change.differs() && (change.growth().unsigned_abs() >= self.min || change.lost_bound())
         });
 
-        let mut out = Output::stdout();
-        match self.format {
+        match self.format() {
             Format::Table => {
-                table(&changes).write(&mut out)?;
+                table(&changes).write(out)?;
                 out.line(PLAIN, &summary(&changes, compared))?;
             }
             Format::Json => out.write_json(&Report {
                 format: JSON_FORMAT,
                 changes: changes.into_iter().map(Row::new).collect(),
             })?,
-            Format::Stackdelta => stackdelta(&mut out, changes)?,
+            Format::Stackdelta => stackdelta(out, changes)?,
+            Format::Html => bail!("a page is for two recordings, and these are builds"),
         }
-        out.flush()?;
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
+}
+
+fn different_kinds() -> anyhow::Error {
+    anyhow::anyhow!("one input has frames and the other chains; give two builds or two recordings")
 }
 
 pub(super) fn table(changes: &[Change<'_>]) -> Table<6> {

@@ -11,9 +11,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::binaries::BinaryPaths;
-use super::limit::is_deeper_than_shown;
+use super::gate::is_deeper_than_shown;
 use super::options::{ExcludedCalls, Filter, StackSize, TableOrJson, parse_bytes};
-use crate::analyses::headroom::{Confidence, Headroom};
+use crate::analyses::headroom::{Confidence, Headroom, Question, Unresolved};
 use crate::analyses::recorded_binaries::RecordedBinaries;
 
 use crate::model::recording::{Location, Origin, Recording};
@@ -23,8 +23,6 @@ use crate::output::terminal;
 use crate::readers::recording_file;
 use output::Report;
 
-/// No call is shallower than this, so a lower floor leaves no call out.
-const SHALLOWEST_CALL: u64 = 16;
 /// How many predictions get their rows shown, unless all are asked for.
 const DETAILED: usize = 2;
 
@@ -37,9 +35,9 @@ Examples:
 /// Rank the deep stacks that have not happened yet
 ///
 /// A prediction is a function's deepest observed entry plus the deepest static chain below it.
-/// Each call of that chain counts as one guess, or as two if the callee never ran in the
-/// recording. The fewer guesses, the higher the confidence. --name and --file choose the observed
-/// functions to start from.
+/// Each call of that chain costs up to a few guesses, by what the recording shows of it, and none
+/// within your own modules. The fewer guesses, the higher the confidence.
+/// --name and --file choose the observed functions to start from.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -68,7 +66,7 @@ pub struct Args {
     #[command(flatten)]
     stack_size: StackSize,
 
-    /// How many predictions to list, deepest first; 0 lists all, each with its rows
+    /// How many predictions to list; 0 lists all, each with its rows
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
     top: usize,
 
@@ -98,7 +96,12 @@ impl Args {
             self.filter
                 .accepts(&program.binary(id).frame(program.function(id)))
         };
-        let headroom = Headroom::new(&recording, &binaries, &self.calls.exclude, is_wanted);
+        let question = Question {
+            confidence: self.confidence,
+            excluded: &self.calls.exclude,
+            is_wanted: &is_wanted,
+        };
+        let headroom = Headroom::new(&recording, &binaries, &question);
         ensure!(
             headroom.starts > 0,
             "no observed function is in these binaries and passes --name and --file"
@@ -108,14 +111,7 @@ impl Args {
             0 => (usize::MAX, usize::MAX),
             top => (top, DETAILED),
         };
-        let report = Report::new(
-            &recording,
-            &binaries,
-            &headroom,
-            self.confidence,
-            top,
-            notes,
-        )?;
+        let report = Report::new(&headroom, top, notes)?;
         Destination::Stdout.write(|out| match self.format {
             TableOrJson::Table => report.write(&recording, detailed, out),
             TableOrJson::Json => Ok(out.write_json(&report)?),
@@ -126,10 +122,10 @@ impl Args {
             .map(|usage| usage.depth)
             .max()
             .unwrap_or(0);
-        let predicted = report.deepest();
+        let predicted = report.deepest().map_or(0, |listed| listed.depth);
         let depth = observed.max(predicted);
         let Some(limit) = self.limit.filter(|&limit| depth > limit) else {
-            let fails = self.limit.is_some() && is_deeper_than_shown(&recording)?;
+            let fails = self.limit.is_some() && is_deeper_than_shown(&recording, "--limit")?;
             if self.limit.is_some() && !fails {
                 self.ensure_all_was_seen(&recording, &binaries, &headroom)?;
             }
@@ -162,19 +158,14 @@ impl Args {
         {
             let name = run.file.as_deref().unwrap_or("the recording");
             ensure!(
-                run.floor.is_some_and(|floor| floor < SHALLOWEST_CALL),
-                "{name} lacks the functions above its floor, {UNCHECKED}; record without --floor"
-            );
-            let mut losses = ["functions_dropped", "names_dropped"].into_iter();
-            ensure!(
-                !losses.any(|counter| run.stats.contains_key(counter)),
-                "{name} lacks some of the functions that ran, {UNCHECKED}"
+                run.has_all_functions(),
+                "{name} lacks the functions above its floor, or lost some, {UNCHECKED}; record without --floor"
             );
         }
         let program = &binaries.program;
         for path in self.binary_paths.modules() {
             let is_seen =
-                |id| program.binary(id).path().starts_with(path) && headroom.function_has_run(id);
+                |id| program.binary(id).path().starts_with(path) && headroom.seen.has_run(id);
             if !program.function_ids().any(is_seen) {
                 bail!(
                     "no function of {} ran in the recording, {UNCHECKED}",
@@ -203,8 +194,18 @@ fn notes(
                 .to_owned(),
         );
     }
+    let Unresolved { own, below } = headroom.unresolved;
+    if own + below > 0 {
+        notes.push(match binaries.own_modules().next() {
+            Some(_) => format!(
+                "Calls through pointers that no prediction follows: {own} in your modules, and {below} \
+                 in what ran below them."
+            ),
+            None => format!("Calls through pointers that no prediction follows: {below} in what ran."),
+        });
+    }
     let (ambiguous, absent): (Vec<&Location>, Vec<&Location>) = headroom
-        .unmatched()
+        .unmatched
         .iter()
         .partition(|at| binaries.has(at.module.as_deref()));
     let absent = absent

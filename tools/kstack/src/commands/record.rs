@@ -5,17 +5,18 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::limit::Limit;
+use super::binaries;
+use super::gate::GateOptions;
 use super::options::parse_bytes;
 use super::tracing;
 use crate::live::sleep::{Scope, SleepWatch};
-use crate::live::tracer::Tracer;
+use crate::live::tracer::{self, Tracer};
 use crate::live::workload::{Signals, Workload};
 use crate::model::recording::incomplete;
 use crate::output::destination::Destination;
-use crate::output::report::View;
+use crate::output::report::{Findings, View};
 use crate::output::terminal;
 
 const EXAMPLES: &str = "\
@@ -23,9 +24,11 @@ Examples:
   kstack record -- ./test.sh
   kstack record --limit 8k -o ci.json -- make check
   kstack record --duration 10m --floor 4096
+  kstack record --through mydriver --module mydriver.ko -- ./test.sh
+  kstack record --baseline before.json --max-growth 256 -- ./test.sh
 
-Exit status: 1 over the limit; otherwise 2 for an error, or with --limit for an incomplete run;
-otherwise 3 if the command failed.";
+Exit status: 1 over the limit or the baseline; otherwise 2 for an error, or with either of those for
+an incomplete run; otherwise 3 if the command failed.";
 
 /// Record the deepest stacks of the whole system, and print a summary
 ///
@@ -39,17 +42,26 @@ pub struct Args {
     output: PathBuf,
 
     #[command(flatten)]
-    limit: Limit,
+    gate: GateOptions,
 
     /// Keep runners-up and functions only of calls deeper than BYTES. 0 keeps only the two
     /// deepest chains and the peaks, and costs least
     #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = parse_bytes)]
     floor: u64,
 
-    /// Trace only these functions, in the syntax of stack_trace_filter (repeatable). The recording
-    /// is then incomplete
+    /// Trace only these functions, in the syntax of stack_trace_filter (repeatable). :mod:NAME may
+    /// name a module that is not loaded yet. The recording is then incomplete
     #[arg(long, value_name = "PATTERN")]
     filter: Vec<String>,
+
+    /// Keep only the chains that pass through these modules or functions, with all that they call
+    /// (repeatable). They need not be loaded yet, and may be Rust code [default: the baseline's]
+    #[arg(long, value_name = "PATTERN", conflicts_with = "filter")]
+    through: Vec<String>,
+
+    /// A module of your own, for its source lines and its entry points that never ran (repeatable)
+    #[arg(long, value_name = "PATH")]
+    module: Vec<PathBuf>,
 
     /// Also record where the command sleeps, or without one the whole system
     #[arg(long)]
@@ -63,12 +75,34 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         self.workload.check()?;
         let destination = Destination::check(&self.output)?;
+        let gate = self.gate.open()?;
+        let through = match &gate.baseline {
+            Some(baseline) if self.through.is_empty() && self.filter.is_empty() => {
+                baseline.through().to_vec()
+            }
+            _ => self.through.iter().map(|it| as_shown(it)).collect(),
+        };
+        ensure!(
+            self.floor != 0 || through.is_empty(),
+            "--through needs a --floor of at least 1"
+        );
+        for module in &self.module {
+            ensure!(
+                module.exists(),
+                "--module {}: there is no such file",
+                module.display()
+            );
+        }
+        let calls = tracer::Scope {
+            filter: self.filter,
+            through,
+        };
         tracing::load_module_if_installed();
         let tracer = Tracer::find()?;
         let signals = Signals::catch()?;
         let mut watch = self.sleeps.then(SleepWatch::find).transpose()?;
 
-        let session = tracer.start(self.floor, &self.filter, terminal::note)?;
+        let session = tracer.start(self.floor, &calls, terminal::note)?;
         let scope = if self.workload.has_command() {
             Scope::Command
         } else {
@@ -95,20 +129,39 @@ impl Args {
         }
 
         let saved = destination.write_recording(&recording);
+        let load = |recording: &mut _| {
+            let binaries = binaries::load_modules(recording, &self.module)?;
+            binaries::annotate(recording, &binaries).map(|()| binaries)
+        };
+        let binaries = (!self.module.is_empty())
+            .then(|| load(&mut recording))
+            .transpose();
+        let findings = Findings::new(&recording, binaries.iter().flatten().next());
         // Print the summary even if saving has failed, since it is then all that is left of the
         // run.
         if !matches!(destination, Destination::Stdout) {
-            Destination::Stdout.write(|out| View::default().write_table(&recording, out))?;
+            Destination::Stdout
+                .write(|out| View::default().write_table(&recording, &findings, out))?;
         }
         saved?;
         if matches!(destination, Destination::File(_)) {
             terminal::note(format_args!("saved {}", self.output.display()));
         }
         let status = tracing::exit_status(&outcome);
-        Ok(ExitCode::from(if self.limit.is_exceeded_by(&recording)? {
-            1
-        } else {
-            status
-        }))
+        Ok(ExitCode::from(
+            if gate.fails(&recording, binaries?.as_ref())? {
+                1
+            } else {
+                status
+            },
+        ))
+    }
+}
+
+/// A pattern as the kernel shows a module's name: with underscores, whatever its file is called.
+fn as_shown(pattern: &str) -> String {
+    match pattern.contains('[') {
+        true => pattern.to_owned(),
+        false => pattern.trim_end_matches(".ko").replace('-', "_"),
     }
 }

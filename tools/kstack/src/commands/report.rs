@@ -7,21 +7,26 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 
-use super::binaries::BinaryPaths;
-use super::limit::Limit;
+use super::binaries::{self, BinaryPaths};
+use super::gate::GateOptions;
 use super::options::{StackSize, States};
-use crate::analyses::inference;
+use crate::analyses::growth;
+use crate::analyses::headroom::{Confidence, Headroom, Question};
 use crate::live::tracer::Tracer;
-use crate::output::report::{self, Format, View};
+use crate::output::report::{self, Findings, Format, View};
 use crate::output::terminal::Output;
 use crate::readers::content::Content;
 use crate::readers::recording_file;
+
+/// How many predictions a page has.
+const PREDICTIONS: usize = 10;
 
 const EXAMPLES: &str = "\
 Examples:
   kstack report                                  what the tracer holds now
   kstack report kstack.json --vmlinux vmlinux -o report.html
   kstack report machines/*.json --limit 8k
+  kstack report after.json --baseline before.json --max-growth 256
   kstack report mail.txt --stack-size 8k
   kstack report oops.txt --vmlinux vmlinuz --module driver.ko
   dmesg | kstack report -                        hung tasks, warnings and peaks";
@@ -45,13 +50,13 @@ pub struct Args {
     binary_paths: BinaryPaths,
 
     #[command(flatten)]
-    limit: Limit,
+    gate: GateOptions,
 
     #[command(flatten)]
     stack_size: StackSize,
 
     /// Show only the sleeps, as a flame graph needs if the recording also has chains
-    #[arg(long, conflicts_with = "limit")]
+    #[arg(long, conflicts_with_all = ["limit", "baseline"])]
     sleeps: bool,
 
     #[command(flatten)]
@@ -72,13 +77,18 @@ pub fn exercise_report(bytes: &[u8]) -> Result<()> {
     frames.for_each(|frame| frame.size = frame.location.offset.map(|offset| offset % 4096));
     let saved = recording_file::parse(&serde_json::to_string(&recording)?);
     assert_eq!(saved.ok().as_ref(), Some(&recording));
-    View::default().write_table(&recording, &mut Output::to(std::io::sink()))?;
-    report::html_page(&recording, 10).map(drop)
+    let findings = Findings::new(&recording, None);
+    if let Ok(pairs) = growth::compare(&recording, &recording) {
+        assert!(pairs.iter().all(|pair| pair.growth == 0));
+    }
+    View::default().write_table(&recording, &findings, &mut Output::to(std::io::sink()))?;
+    report::html_page(&recording, &findings, 10).map(drop)
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let destination = self.view.destination()?;
+        let gate = self.gate.open()?;
         if let Some(input) = self.files.iter().find(|file| destination.replaces(file)) {
             // Only a whole recording may replace its input, because it keeps all that the input
             // had.
@@ -102,17 +112,26 @@ impl Args {
         self.states.apply(&mut recording);
         if self.sleeps {
             recording.chains.clear();
+            recording.entry_points.clear();
             recording.peaks.clear();
             recording.backtraces.clear();
         }
-        if let Some(binaries) = self.binary_paths.load(&mut recording)? {
-            binaries.annotate(&mut recording.chains)?;
-            inference::infer(&mut recording, Some(&binaries));
-            inference::annotate(&mut recording.peaks, &binaries)?;
+        let binaries = self.binary_paths.load(&mut recording)?;
+        (binaries.iter()).try_for_each(|it| binaries::annotate(&mut recording, it))?;
+        let mut findings = Findings::new(&recording, binaries.as_ref());
+        let has_room = self.view.format() == Format::Html && !recording.chains.is_empty();
+        if let Some(binaries) = binaries.as_ref().filter(|it| has_room && it.is_one_build()) {
+            let question = Question {
+                confidence: Confidence::Medium,
+                excluded: &[],
+                is_wanted: &|_| true,
+            };
+            findings.predictions =
+                Headroom::new(&recording, binaries, &question).list(PREDICTIONS)?;
         }
-        self.view.save(&recording, &destination)?;
+        self.view.save(&recording, &findings, &destination)?;
         Ok(ExitCode::from(u8::from(
-            self.limit.is_exceeded_by(&recording)?,
+            gate.fails(&recording, binaries.as_ref())?,
         )))
     }
 }

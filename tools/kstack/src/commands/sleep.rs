@@ -13,7 +13,7 @@ use crate::live::system;
 use crate::live::workload::{Signals, Workload};
 use crate::model::recording::{Origin, Recording, State};
 use crate::output::destination::Destination;
-use crate::output::report::View;
+use crate::output::report::{Findings, View};
 use crate::output::terminal;
 
 const EXAMPLES: &str = "\
@@ -85,9 +85,10 @@ impl Args {
 
         // Save first, since the terminal may be gone. Print the table even if saving has failed,
         // since it is then all that is left of the run.
-        let saved = self.view.save(&recording, &destination);
+        let findings = Findings::new(&recording, None);
+        let saved = self.view.save(&recording, &findings, &destination);
         if !matches!(destination, Destination::Stdout) {
-            Destination::Stdout.write(|out| self.view.write_table(&recording, out))?;
+            Destination::Stdout.write(|out| self.view.write_table(&recording, &findings, out))?;
         }
         saved?;
         Ok(ExitCode::from(tracing::exit_status(&outcome)))

@@ -2,37 +2,38 @@
 
 //! `kstack worst`.
 
+mod gate;
+mod output;
+
 use std::cmp::Reverse;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 
 use super::binaries::{BinaryColumn, load_program, note_aliases};
 use super::options::{ExcludedCalls, TableOrJson};
-use crate::analyses::graph::{CallGraph, Chain, ReasonKind};
+use crate::analyses::graph::{CallGraph, Reach};
+use crate::analyses::pointers::{Pointers, Values};
 use crate::model::frame::JSON_FORMAT;
-
-use crate::output::terminal::{Align, BOLD, Output, PLAIN, Table, WARNING};
+use crate::output::terminal::Output;
 use crate::readers::program::{FunctionId, Program};
+use gate::Gate;
+use output::{NamedChain, Report};
 
 const EXAMPLES: &str = "\
 Examples:
   kstack worst vmlinux vfs_read
-  kstack worst --exclude panic,printk --top 5 build/
-  kstack worst driver.ko driver_probe --with vmlinux";
-
-/// The functions that report errors. Nearly every function can reach them, and they can reach
-/// nearly every function.
-const ERROR_REPORTERS: [&str; 2] = ["panic", "_printk"];
+  kstack worst --top 5 build/
+  kstack worst driver.ko driver_probe --with vmlinux
+  kstack worst driver.ko --limit 2k --baseline old/driver.ko --max-growth 128";
 
 /// Show the deepest static call chain below a function, or below each entry point
 ///
 /// An entry point is a function of PATH that no direct call reaches. Chains follow calls, tail
-/// calls and cold parts, but know nothing of conditions, so the kernel may never take one. Where
-/// the stack can get deeper still, the figure is called a lower bound and the reasons are given.
+/// calls, cold parts and a module's own tables of pointers, but know nothing of conditions, so the
+/// kernel may never take one. Where the stack can get deeper still, the reasons are given.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -49,7 +50,14 @@ pub struct Args {
     #[command(flatten)]
     calls: ExcludedCalls,
 
-    /// How many chains to show, deepest first; 0 shows all
+    /// Also follow the paths that report errors, and any number of calls within the kernel's core
+    #[arg(long)]
+    all_paths: bool,
+
+    #[command(flatten)]
+    gate: Gate,
+
+    /// How many chains to show, deepest first; 0 shows all, each with its steps
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
     top: usize,
 
@@ -58,74 +66,37 @@ pub struct Args {
     format: TableOrJson,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
-    format: u32,
-    /// How many chains there are before `--top`.
-    count: usize,
-    chains: Vec<NamedChain<'a>>,
+/// Follows the values and the pointers of every function, as `headroom` does. For the fuzzer.
+pub fn exercise_pointers(program: &Program) {
+    let pointers = Pointers::new(&Values::new(program, |_| true), |_| true);
+    CallGraph::plausible(program, &[], &pointers);
 }
 
-#[derive(Serialize)]
-struct NamedChain<'a> {
-    function: String,
-    total: u64,
-    lower_bound: bool,
-    reasons: Vec<NamedReason>,
-    steps: Vec<NamedStep<'a>>,
-}
-
-#[derive(Serialize)]
-struct NamedReason {
-    reason: ReasonKind,
-    function: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    callee: Option<String>,
-}
-
-#[derive(Serialize)]
-struct NamedStep<'a> {
-    function: String,
-    size: u64,
-    /// The chain's bytes down to and with this function.
-    depth: u64,
-    tail_call: bool,
-    reasons: Vec<ReasonKind>,
-    binary: &'a str,
-    file: Option<&'a str>,
+/// The chains of one build.
+struct Build<'a> {
+    program: &'a Program,
+    pointers: Pointers,
+    graph: CallGraph<'a>,
+    /// The functions that were asked for, deepest first.
+    roots: Vec<FunctionId>,
 }
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
-        let paths: Vec<&PathBuf> = std::iter::once(&self.path).chain(&self.with).collect();
-        let program = load_program(&paths)?;
-        let graph = CallGraph::new(&program, &self.calls.exclude);
+        let program = self.load(&self.path)?;
         self.calls.note_unused(&program);
-
-        let mut roots = match &self.function {
-            Some(name) => self.find(&program, name)?,
-            None => {
-                let is_in_path =
-                    |id: &FunctionId| program.binary(*id).path().starts_with(&self.path);
-                graph
-                    .entry_points()
-                    .iter()
-                    .copied()
-                    .filter(is_in_path)
-                    .collect()
-            }
-        };
-        ensure!(
-            !roots.is_empty(),
-            "{}: it has no entry point; name a function",
-            self.path.display()
-        );
-        roots.sort_by_key(|&root| Reverse(graph.depth(root)));
-        let shown = if self.top == 0 { roots.len() } else { self.top };
-        let chains = roots.iter().take(shown).map(|&root| graph.worst(root));
+        let build = self.analyse(&program, &self.path)?;
+        let baseline = self.gate.read_baseline(&self)?;
+        let shown = if self.top == 0 { usize::MAX } else { self.top };
+        let chains = build
+            .roots
+            .iter()
+            .take(shown)
+            .map(|&root| build.graph.worst(root));
         let report = Report {
             format: JSON_FORMAT,
-            count: roots.len(),
+            count: build.roots.len(),
+            all_paths: self.all_paths,
             chains: chains
                 .map(|chain| NamedChain::new(&program, chain))
                 .collect(),
@@ -133,11 +104,62 @@ impl Args {
 
         let mut out = Output::stdout();
         match self.format {
-            TableOrJson::Table => report.write(&mut out, BinaryColumn::for_program(&program))?,
+            TableOrJson::Table if self.function.is_none() && self.top != 0 => {
+                report.write_summary(&mut out)?
+            }
+            TableOrJson::Table => {
+                report.write_chains(&mut out, BinaryColumn::for_program(&program))?
+            }
             TableOrJson::Json => out.write_json(&report)?,
         }
         out.flush()?;
-        Ok(ExitCode::SUCCESS)
+        Ok(ExitCode::from(u8::from(
+            self.gate.fails(&build, baseline.as_ref())?,
+        )))
+    }
+
+    fn load(&self, path: &Path) -> Result<Program> {
+        let others = self.with.iter().map(PathBuf::as_path);
+        load_program(&Vec::from_iter([path].into_iter().chain(others)))
+    }
+
+    fn analyse<'a>(&self, program: &'a Program, path: &Path) -> Result<Build<'a>> {
+        let is_in_path = |binary: usize| program.binaries()[binary].path().starts_with(path);
+        let is_own =
+            |binary: usize| is_in_path(binary) && program.binaries()[binary].is_relocatable();
+        let pointers = Pointers::new(&Values::new(program, is_own), is_own);
+        let excluded = &self.calls.exclude;
+        let graph = match self.all_paths {
+            true => CallGraph::build(
+                program,
+                excluded,
+                |_, _| true,
+                Some(&pointers),
+                Reach::Unlimited,
+            ),
+            false => CallGraph::plausible(program, excluded, &pointers),
+        };
+        let mut roots = match &self.function {
+            Some(name) => self.find(program, name)?,
+            None => (graph
+                .entry_points()
+                .iter()
+                .copied()
+                .filter(|id| is_in_path(id.binary)))
+            .collect(),
+        };
+        ensure!(
+            !roots.is_empty(),
+            "{}: it has no entry point; name a function",
+            path.display()
+        );
+        roots.sort_by_key(|&root| Reverse(graph.depth(root)));
+        Ok(Build {
+            program,
+            pointers,
+            graph,
+            roots,
+        })
     }
 
     fn find(&self, program: &Program, name: &str) -> Result<Vec<FunctionId>> {
@@ -149,117 +171,5 @@ impl Args {
         let found = found.with_context(|| self.path.display().to_string())?;
         note_aliases(program, name, &found);
         Ok(found)
-    }
-}
-
-impl Report<'_> {
-    fn write(&self, out: &mut Output, binary_column: BinaryColumn) -> io::Result<()> {
-        for (index, chain) in self.chains.iter().enumerate() {
-            if index > 0 {
-                writeln!(out)?;
-            }
-            chain.write(out, binary_column)?;
-        }
-        let mut steps = self
-            .chains
-            .iter()
-            .flat_map(|chain| chain.steps.iter().skip(1));
-        if steps.any(|step| ERROR_REPORTERS.contains(&step.function.as_str())) {
-            writeln!(
-                out,
-                "\nTo leave out the paths that report errors: --exclude panic,printk"
-            )?;
-        }
-        let (shown, count) = (self.chains.len(), self.count);
-        if shown < count {
-            writeln!(
-                out,
-                "\nThese are the deepest {shown} of {count}; --top 0 shows all."
-            )?;
-        }
-        Ok(())
-    }
-}
-
-impl<'a> NamedChain<'a> {
-    fn new(program: &'a Program, chain: Chain<'_>) -> Self {
-        let reasons = chain.reasons.into_iter().map(|reason| NamedReason {
-            reason: reason.kind,
-            function: program.function(reason.function).name(),
-            callee: reason.callee,
-        });
-        let function = program.function(chain.steps[0].function).name();
-        let mut depth = 0;
-        let steps = chain.steps.into_iter().map(|step| {
-            let function = program.function(step.function);
-            depth += step.bytes;
-            NamedStep {
-                function: function.name(),
-                size: step.bytes,
-                depth,
-                tail_call: step.call.is_some_and(|call| call.is_tail),
-                reasons: step.reason_kinds,
-                binary: program.binary(step.function).name(),
-                file: function.file.as_deref(),
-            }
-        });
-        Self {
-            function,
-            total: chain.total,
-            lower_bound: reasons.len() > 0,
-            reasons: reasons.collect(),
-            steps: steps.collect(),
-        }
-    }
-
-    fn write(&self, out: &mut Output, binary_column: BinaryColumn) -> io::Result<()> {
-        let bound = if self.lower_bound { "at least " } else { "" };
-        out.line(
-            BOLD,
-            &format!("{}: {bound}{} bytes", self.function, self.total),
-        )?;
-        let mut table = Table::new([
-            ("DEPTH", Align::Right),
-            ("SIZE", Align::Right),
-            ("FUNCTION", Align::Left),
-            ("NOTE", Align::Left),
-            ("BINARY", Align::Left),
-            ("FILE", Align::Left),
-        ]);
-        for step in &self.steps {
-            let tail_call = step.tail_call.then(|| "tail call".to_owned());
-            let reason_kinds = step.reasons.iter().map(ReasonKind::to_string);
-            table.row(
-                PLAIN,
-                [
-                    step.depth.to_string(),
-                    step.size.to_string(),
-                    step.function.clone(),
-                    tail_call
-                        .into_iter()
-                        .chain(reason_kinds)
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                    binary_column.cell(step.binary).to_owned(),
-                    step.file.unwrap_or_default().to_owned(),
-                ],
-            );
-        }
-        table.write(out)?;
-        for NamedReason {
-            reason,
-            function,
-            callee,
-        } in &self.reasons
-        {
-            let callee = callee
-                .as_ref()
-                .map_or(String::new(), |callee| format!(" {callee}"));
-            out.line(
-                WARNING,
-                &format!("lower bound: {reason}{callee} in {function}"),
-            )?;
-        }
-        Ok(())
     }
 }

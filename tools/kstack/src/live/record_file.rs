@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Snapshot, system};
 use crate::model::recording::{
-    Bucket, Chain, FunctionEntry, Location, ORDINARY_UNTRACED_BYTES, Origin, Owner, Peak,
-    Recording, ReturnAddress, Run, Stack, Thread, incomplete,
+    Bucket, Chain, EntryPoint, FunctionEntry, Location, ORDINARY_UNTRACED_BYTES, Origin, Owner,
+    Peak, Recording, ReturnAddress, Run, Stack, Thread, incomplete,
 };
 use crate::readers::stack_trace;
 
@@ -99,6 +99,9 @@ pub(super) fn parse(text: &str, modules: BTreeMap<String, String>) -> Result<Sna
         add_tables(&mut recording, &file_parts, stack, suffix)?;
     }
     add_threads(&mut recording, &file_parts)?;
+    for text in file_parts.texts("entry_point") {
+        (recording.entry_points).push(parse_entry_point(text).with_context(|| unknown(text))?);
+    }
     let calls: Vec<_> = file_parts.lines("calls", |line| line.split_once('\t'))?;
     for (site, callee) in calls {
         let [site, callee] = [site, callee].map(Location::from_text);
@@ -152,6 +155,14 @@ fn add_modules(
 ) -> Result<()> {
     let loaded: Vec<_> = file_parts.lines("modules", |line| line.split_once(' '))?;
     for (name, id) in loaded {
+        // A module that has gone again no longer shows where it was built.
+        if let Some(kernel) = run
+            .kernel
+            .as_mut()
+            .filter(|it| !it.modules.contains_key(name))
+        {
+            kernel.out_of_tree.insert(name.to_owned());
+        }
         let old = modules.insert(name.to_owned(), id.to_owned());
         if old.is_some_and(|old| old != id) {
             let note =
@@ -220,6 +231,22 @@ fn add_threads(recording: &mut Recording, file_parts: &Parts<'_>) -> Result<()> 
         })
     })?;
     Ok(())
+}
+
+fn parse_entry_point(text: &str) -> Option<EntryPoint> {
+    let (line, table) = text.split_once('\n')?;
+    let [stack, row, entered] = Vec::from_iter(line.split(' '))[..] else {
+        return None;
+    };
+    let chain = Chain {
+        stack: Stack::ALL.into_iter().find(|it| it.name() == stack)?,
+        ..stack_trace::parse(table).ok()?.chains.pop()?
+    };
+    Some(EntryPoint {
+        entered: entered.parse().ok()?,
+        row: row.parse().ok().filter(|&row| row < chain.rows.len())?,
+        chain,
+    })
 }
 
 fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) -> Option<Peak> {

@@ -2,7 +2,7 @@
 
 //! Facts about the running kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -135,6 +135,17 @@ pub fn module_build_ids() -> BTreeMap<String, String> {
     identified.collect()
 }
 
+/// The loaded modules that were built outside the kernel's tree, apart from the tracer.
+fn out_of_tree_modules() -> BTreeSet<String> {
+    let modules = fs::read_dir("/sys/module").into_iter().flatten().flatten();
+    let is_out_of_tree = |module: &fs::DirEntry| {
+        fs::read_to_string(module.path().join("taint")).is_ok_and(|flags| flags.contains('O'))
+    };
+    let names = modules.filter(is_out_of_tree).map(|it| it.file_name());
+    let names = names.map(|name| name.to_string_lossy().into_owned());
+    names.filter(|name| name != MODULE).collect()
+}
+
 /// A run on this kernel that ends now. `stack_size` is what the module says, if it does.
 pub fn describe_run(origin: Origin, stack_size: Option<u64>) -> Run {
     let names = rustix::system::uname();
@@ -147,6 +158,7 @@ pub fn describe_run(origin: Origin, stack_size: Option<u64>) -> Run {
             arch: text(names.machine()),
             host: text(names.nodename()),
             modules: module_build_ids(),
+            out_of_tree: out_of_tree_modules(),
         }),
         stack_size: stack_size.unwrap_or(DEFAULT_STACK_SIZE),
         stack_size_assumed: stack_size.is_none(),

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
 
 use super::c_tracer::{self, CTracer};
@@ -13,13 +13,21 @@ use super::control::Descriptor;
 use super::{Snapshot, diagnosis, record_file, system};
 use crate::analyses::inference;
 use crate::model::notify::Notify;
-use crate::model::recording::Recording;
+use crate::model::recording::{ORDINARY_UNTRACED_BYTES, OwnCode, Recording, ReturnAddress};
 
 const FILE: &str = "/proc/kstack_record";
 
 /// How often `start` is sent. The module answers `EAGAIN` until it has found the size of the random
 /// offset, which takes far fewer attempts.
 const MAX_START_ATTEMPTS: usize = 10_000;
+
+/// Which calls a recording keeps. Without any pattern, that is all.
+pub struct Scope {
+    /// Only those of these functions.
+    pub filter: Vec<String>,
+    /// Only those with such code on their stack.
+    pub through: Vec<String>,
+}
 
 pub enum Tracer {
     Module(Descriptor),
@@ -31,6 +39,7 @@ pub enum Session {
     Module {
         descriptor: Descriptor,
         modules: BTreeMap<String, String>,
+        through: Vec<String>,
     },
     C(c_tracer::Session),
 }
@@ -58,26 +67,30 @@ impl Tracer {
         }
     }
 
-    /// Starts to record calls deeper than `floor`, of the functions in `filter` if it has any.
-    pub fn start(self, floor: u64, filter: &[String], notify: Notify) -> Result<Session> {
+    /// Starts to record the calls that are deeper than `floor` and in `scope`.
+    pub fn start(self, floor: u64, scope: &Scope, notify: Notify) -> Result<Session> {
         diagnosis::ftrace_enabled()?;
-        let descriptor = match self {
-            Self::Module(descriptor) => descriptor,
-            Self::C(tracer) => {
-                ensure!(
-                    filter.is_empty(),
-                    "--filter needs the module: {}",
-                    tracer.reason()
-                );
-                return tracer.start(notify).map(Session::C);
+        let filters = scope.filter.iter().map(|pattern| ("filter", pattern));
+        let patterns = filters.chain(scope.through.iter().map(|pattern| ("through", pattern)));
+        let descriptor = match (self, patterns.clone().next()) {
+            (Self::Module(descriptor), _) => descriptor,
+            (Self::C(tracer), None) => return tracer.start(notify).map(Session::C),
+            (Self::C(tracer), Some((option, _))) => {
+                bail!("--{option} needs the module: {}", tracer.reason())
             }
         };
         let modules = system::module_build_ids();
-        for pattern in filter {
-            let unmatched = || anyhow!("--filter {pattern} matches no function that can be traced");
-            match descriptor.send(format_args!("filter {pattern}")) {
-                Err(Errno::INVAL | Errno::NODEV) => return Err(unmatched()),
-                result => result.context("cannot set the filter")?,
+        for (option, pattern) in patterns {
+            match descriptor.send(format_args!("{option} {pattern}")) {
+                Err(Errno::INVAL) if option == "filter" => bail!(
+                    "--filter {pattern} matches no function that can be traced; for a module that \
+                     is not loaded yet, give :mod:NAME"
+                ),
+                Err(Errno::INVAL) => bail!(
+                    "--through {pattern}: give one word, such as NAME, 'NAME*' or FUNCTION:mod:MODULE"
+                ),
+                Err(Errno::TOOBIG) => bail!("--through takes at most 64 patterns"),
+                result => result.with_context(|| format!("cannot set --{option} {pattern}"))?,
             }
         }
         match descriptor.send(format_args!("attach {floor}")) {
@@ -93,6 +106,7 @@ impl Tracer {
         Ok(Session::Module {
             descriptor,
             modules,
+            through: scope.through.clone(),
         })
     }
 
@@ -122,16 +136,36 @@ impl Session {
             Self::Module {
                 descriptor,
                 modules,
+                through,
             } => {
                 descriptor
                     .send("stop")
                     .context("cannot stop the recording")?;
                 after_stop();
                 let mut recording = record_file::parse(&descriptor.read()?, modules)?.recording;
+                if !through.is_empty() {
+                    recording.runs[0].through = through;
+                    drop_other_peaks(&mut recording);
+                }
                 inference::infer(&mut recording, None);
                 Ok(recording)
             }
             Self::C(session) => session.finish(after_stop),
         }
     }
+}
+
+/// Peaks are measured for the whole system. A recording through some code keeps only one that this
+/// code made itself, as the deepest return addresses at the peak show.
+fn drop_other_peaks(recording: &mut Recording) {
+    let own = OwnCode::new(recording, []);
+    recording.runs[0].system_peak = recording.peaks.iter().map(|peak| peak.depth).max();
+    recording.peaks.retain(|peak| {
+        // The last frames may be those of a function without a hook that it called, such as memset.
+        let deepest = peak.return_addresses.first().map_or(0, |it| it.depth);
+        let is_near = |it: &&ReturnAddress| it.depth + ORDINARY_UNTRACED_BYTES >= deepest;
+        (peak.return_addresses.iter().take_while(is_near)).any(|it| own.has(&it.location))
+    });
+    recording.threads.clear();
+    recording.histogram.clear();
 }

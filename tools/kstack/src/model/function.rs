@@ -94,6 +94,8 @@ pub struct Function {
     pub layout: Layout,
     /// Its calls, in the order of the code.
     pub calls: Vec<Call>,
+    /// Whether the tracer can see its calls. Rust code, assembly and most of `lib/` have no hook.
+    pub(crate) is_traceable: bool,
     /// The value of its symbol in the file.
     pub(crate) value: u64,
 }

@@ -7,9 +7,11 @@
 
 mod backtrace;
 mod chain;
+mod entry_point;
 pub mod incomplete;
 mod location;
 mod merge;
+mod own_code;
 mod peak;
 mod sleep;
 
@@ -18,8 +20,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use backtrace::{Backtrace, BacktraceFrame, MAX_FRAMES, TaskName, Wait};
-pub use chain::{Chain, Row, Stack, Task, Variable};
+pub use chain::{Chain, OnTop, Row, Stack, Task, Variable};
+pub use entry_point::EntryPoint;
 pub use location::Location;
+pub use own_code::OwnCode;
 pub use peak::{ORDINARY_UNTRACED_BYTES, Owner, Peak, ReturnAddress};
 pub use sleep::{Sleep, Sleeper, Sleeps, State, ThreadTime, Times, Waker};
 
@@ -47,6 +51,9 @@ pub struct Recording {
     pub runs: Vec<Run>,
     /// Deepest first.
     pub chains: Vec<Chain>,
+    /// Of a recording through some code, its entry points, with those that added most first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entry_points: Vec<EntryPoint>,
     /// The kernel's own backtraces, in the order of the log.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backtraces: Vec<Backtrace>,
@@ -77,6 +84,7 @@ impl Recording {
             format: FORMAT,
             runs: vec![run],
             chains: Vec::new(),
+            entry_points: Vec::new(),
             backtraces: Vec::new(),
             functions: Vec::new(),
             calls: BTreeMap::new(),
@@ -97,9 +105,25 @@ impl Recording {
         !self.chains.is_empty() || self.has_log()
     }
 
+    /// The patterns that its chains had to pass through. There are none unless every run had some.
+    pub fn through(&self) -> &[String] {
+        let has_all = self.runs.iter().all(|run| !run.through.is_empty());
+        if has_all { &self.runs[0].through } else { &[] }
+    }
+
+    /// The deepest chains, and then those of the entry points.
+    pub fn all_chains(&self) -> impl Iterator<Item = &Chain> + Clone {
+        (self.chains.iter()).chain(self.entry_points.iter().map(|it| &it.chain))
+    }
+
+    /// As [`Self::all_chains`], to be changed.
+    pub fn all_chains_mut(&mut self) -> impl Iterator<Item = &mut Chain> {
+        (self.chains.iter_mut()).chain(self.entry_points.iter_mut().map(|it| &mut it.chain))
+    }
+
     /// Every location on its stacks, and every function that ran.
     pub fn locations(&self) -> impl Iterator<Item = &Location> {
-        let rows = self.chains.iter().flat_map(|chain| &chain.rows);
+        let rows = self.all_chains().flat_map(|chain| &chain.rows);
         let frames = self.backtraces.iter().flat_map(|it| &it.frames);
         let returns = self.peaks.iter().flat_map(|peak| &peak.return_addresses);
         (rows.map(|row| &row.location))
@@ -189,7 +213,7 @@ impl Recording {
 
     /// Removes raw addresses, since the kernel may hide them from whoever reads the recording.
     pub(crate) fn hide_addresses(&mut self) {
-        let rows = self.chains.iter_mut().flat_map(|chain| &mut chain.rows);
+        let rows = self.all_chains_mut().flat_map(|chain| &mut chain.rows);
         for row in rows.filter(|row| row.location.address.is_some()) {
             row.location = Location::unknown();
         }
@@ -272,6 +296,12 @@ pub struct Run {
     /// Calls no deeper than this are not among the functions and runners-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor: Option<u64>,
+    /// The patterns of `--through`. Only calls with such code on their stack were recorded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub through: Vec<String>,
+    /// With `through`, the highest peak of any stack, whatever code it had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system_peak: Option<u64>,
     /// The largest random offset of a system call. The run's depths count every offset at this
     /// size.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -300,6 +330,20 @@ pub struct Run {
 }
 
 impl Run {
+    /// Whether every traced function that ran is listed.
+    pub fn has_all_functions(&self) -> bool {
+        /// No call is shallower than this, so a lower floor leaves no call out.
+        const SHALLOWEST_CALL: u64 = 16;
+        self.floor.is_some_and(|floor| floor < SHALLOWEST_CALL)
+            && !["functions_dropped", "names_dropped"]
+                .iter()
+                .any(|&it| self.stats.contains_key(it))
+            && !self
+                .incomplete
+                .iter()
+                .any(|reason| reason == incomplete::FILTERED)
+    }
+
     /// Whether a table lacks its innermost rows, so that its stack's depth is not known.
     pub fn lacks_first_row(&self) -> bool {
         self.notes.iter().any(|note| note == LACKS_FIRST_ROW)
@@ -332,6 +376,9 @@ pub struct Kernel {
     /// The build id of each module that was loaded at some time in the run.
     #[serde(default)]
     pub modules: BTreeMap<String, String>,
+    /// The modules that were built outside the kernel's tree, or that came and went during the run.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub out_of_tree: BTreeSet<String>,
 }
 
 /// A function's deepest entry on one kind of stack.

@@ -3,8 +3,11 @@
 //! Shows a recording in each format.
 
 mod backtraces;
+mod coverage;
 mod flame;
+pub mod growth;
 mod html;
+mod layers;
 mod peaks;
 pub mod phrases;
 pub mod rows;
@@ -16,11 +19,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::model::recording::Recording;
+use crate::analyses::coverage::{self as entry_points, Coverage};
+use crate::analyses::headroom::Listed;
+use crate::analyses::recorded_binaries::RecordedBinaries;
+use crate::model::recording::{OwnCode, Recording};
 use crate::output::destination::Destination;
 use crate::output::terminal::{Output, PLAIN, WARNING};
 use flame::FlameGraph;
-pub use html::page as html_page;
+pub use html::{growth_page, page as html_page};
 use sleeps::Backtraces;
 
 /// How many chains or sleeps a table lists by default.
@@ -46,6 +52,26 @@ pub enum Format {
 impl Format {
     fn of_file(path: &Path) -> Option<Self> {
         clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok()
+    }
+}
+
+/// What a report shows besides the recording itself.
+pub struct Findings {
+    pub own: OwnCode,
+    pub coverage: Vec<Coverage>,
+    /// Only a page has room for these.
+    pub predictions: Vec<Listed>,
+}
+
+impl Findings {
+    pub fn new(recording: &Recording, binaries: Option<&RecordedBinaries>) -> Self {
+        let named = binaries.iter().flat_map(|it| it.own_modules());
+        let own = OwnCode::new(recording, named.map(|(_, name)| name.clone()));
+        Self {
+            coverage: entry_points::tables(recording, &own, binaries),
+            own,
+            predictions: Vec::new(),
+        }
     }
 }
 
@@ -92,7 +118,12 @@ impl View {
     }
 
     /// Writes `recording` in the chosen format.
-    pub fn save(&self, recording: &Recording, destination: &Destination) -> Result<()> {
+    pub fn save(
+        &self,
+        recording: &Recording,
+        findings: &Findings,
+        destination: &Destination,
+    ) -> Result<()> {
         let top = self.top(PAGE_TOP);
         // A flame graph has one unit, so it shows sleeps only in the absence of chains.
         let graph = || match &recording.sleeps {
@@ -100,7 +131,7 @@ impl View {
             _ => FlameGraph::of_stacks(recording, top),
         };
         match self.format() {
-            Format::Table => destination.write(|out| self.write_table(recording, out)),
+            Format::Table => destination.write(|out| self.write_table(recording, findings, out)),
             Format::Json => destination.write_recording(recording),
             Format::Folded => destination.write(|out| {
                 Ok(graph()
@@ -115,13 +146,17 @@ impl View {
                 );
                 Ok(writeln!(out, "{}", graph.svg()?)?)
             }),
-            Format::Html => {
-                destination.write(|out| Ok(writeln!(out, "{}", html_page(recording, top)?)?))
-            }
+            Format::Html => destination
+                .write(|out| Ok(writeln!(out, "{}", html_page(recording, findings, top)?)?)),
         }
     }
 
-    pub fn write_table(&self, recording: &Recording, out: &mut Output) -> Result<()> {
+    pub fn write_table(
+        &self,
+        recording: &Recording,
+        findings: &Findings,
+        out: &mut Output,
+    ) -> Result<()> {
         let top = self.top(TABLE_TOP);
         for (index, run) in recording.runs.iter().enumerate().take(top.max(TABLE_TOP)) {
             let label = phrases::run_prefix(recording, index);
@@ -137,7 +172,7 @@ impl View {
             sleeps::write(sleeps, top, backtraces, out)?;
         }
         if recording.sleeps.is_none() || recording.has_stacks() {
-            stacks::write(recording, top, out)?;
+            stacks::write(recording, findings, top, out)?;
         }
         let notes = phrases::notes(recording);
         if !notes.is_empty() {

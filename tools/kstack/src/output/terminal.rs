@@ -62,10 +62,19 @@ pub fn shortened(text: &str, length: usize) -> String {
 }
 
 /// Prints `kstack: MESSAGE` on standard error, with each line [`escaped`].
-#[expect(clippy::disallowed_methods, reason = "the one writer of messages")]
 pub fn note(message: fmt::Arguments<'_>) {
+    write_message(&format!("kstack: {message}"));
+}
+
+/// Prints `POSITION: error: MESSAGE` there, as a compiler does.
+pub fn error_at(position: &str, message: fmt::Arguments<'_>) {
+    write_message(&escaped(&format!("{position}: error: {message}")));
+}
+
+#[expect(clippy::disallowed_methods, reason = "the one writer of messages")]
+fn write_message(text: &str) {
     let mut stderr = io::stderr().lock();
-    for line in format!("kstack: {message}").lines() {
+    for line in text.lines() {
         // There is nowhere left to report a failure to.
         let _ = writeln!(stderr, "{}", escaped(line));
     }

@@ -20,6 +20,7 @@ use crate::model::function::{Binding, Call, Function, Layout};
 use crate::model::names;
 use crate::readers::content::Bytes;
 use crate::readers::debug_info::{DebugInfo, DebugSections};
+use crate::readers::elf::symbols::ElfFunction;
 use crate::readers::elf::{Elf, symbols};
 use crate::readers::layout::{Analyzer, DecodeBuffer};
 use crate::readers::places;
@@ -92,8 +93,14 @@ impl Binary {
             })
             .collect();
         let (sections, sources) = debug.unzip();
+        let has_hook =
+            |it: &ElfFunction| detail == Detail::Calls && elf.starts_with_hook(&it.parts[0]);
+        // A file without any hook is either Rust code, or not built as a kernel is.
+        let is_rust = |it: &ElfFunction| it.symbols[0].name.starts_with("_R");
+        let shows_hooks = elf_functions.iter().any(|it| has_hook(it) || is_rust(it));
         let functions = (elf_functions.into_iter().zip(analysed))
             .map(|(elf_function, (layout, calls))| Function {
+                is_traceable: has_hook(&elf_function) || !shows_hooks,
                 file: (sources.as_ref())
                     .and_then(|sources| sources.of(&elf_function.parts[0]))
                     .or(elf_function.file)
@@ -175,6 +182,19 @@ impl Binary {
             DebugInfo::new(sections, self.files.dwarf(), self.arch, &self.source_root)
         };
         open().with_context(|| self.path.display().to_string())
+    }
+
+    /// Its code and data, joined with its debug file.
+    pub(crate) fn elf(&self) -> Result<Elf<'_>> {
+        self.files.elf()
+    }
+
+    /// The index of the function whose entry is at `address`.
+    pub(crate) fn function_at(&self, address: u64) -> Option<usize> {
+        (self
+            .functions
+            .binary_search_by_key(&address, Function::address))
+        .ok()
     }
 
     /// For each function and address, the bytes of its frame before the instruction there runs.

@@ -4,6 +4,7 @@
 
 mod entry;
 mod locals;
+mod members;
 mod sections;
 mod slots;
 mod types;
@@ -18,6 +19,7 @@ use crate::model::names;
 use crate::model::source::{SourceFrame, SourceLine};
 use entry::Units;
 pub use locals::{Inlining, Local};
+pub(crate) use members::{Load, Members};
 pub(crate) use sections::DebugSections;
 
 type Slice<'a> = gimli::EndianSlice<'a, gimli::RunTimeEndian>;

@@ -9,6 +9,7 @@ mod arch;
 mod fields;
 mod marks;
 mod parts;
+mod pointers;
 mod relocation;
 pub(crate) mod symbols;
 mod tables;
@@ -30,6 +31,7 @@ use tables::{ElfSymbol, Packed, RelocationList, Tables};
 pub(crate) use arch::ensure_measurable;
 pub(crate) use marks::Mapping;
 pub(crate) use parts::{join_parts, part_at};
+pub(crate) use pointers::StoredPointer;
 pub(crate) use relocation::BranchRelocations;
 
 /// Where a relocatable file's first section goes. Debug information uses 0 for "nowhere".
@@ -265,6 +267,20 @@ impl<'a> Elf<'a> {
         addresses
             .find(|at| after_nop(at).is_none())
             .unwrap_or(address)
+    }
+
+    /// Whether the code at `addresses` starts with ftrace's call, or with the room for it.
+    pub fn starts_with_hook(&self, addresses: &Range<u64>) -> bool {
+        const ARM64_NOP: [u8; 4] = [0x1f, 0x20, 0x03, 0xd5];
+        // A landing pad of four bytes may come first.
+        let code = self.code(addresses);
+        match (self.arch, code) {
+            (Arch::X86_64, [0xf3, 0x0f, 0x1e, 0xfa, rest @ ..] | rest) => {
+                matches!(rest, [0xe8, ..] | [0x0f, 0x1f, 0x44, 0, 0, ..])
+            }
+            (Arch::Arm64, _) => code.get(4..8) == Some(&ARM64_NOP),
+            _ => false,
+        }
     }
 
     /// Whether `address` is in `.altinstr_aux`, whose CPU feature tests jump straight back.

@@ -21,8 +21,10 @@ use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use crate::model::frame::Frame;
+use crate::model::recording::Recording;
 use crate::readers::binary::{Binary, Detail};
 use crate::readers::content::Content;
+use crate::readers::recording_file;
 
 pub(crate) use frames_json::FramesJson;
 pub use reader::{Observer, Reader};
@@ -60,6 +62,31 @@ impl FunctionLimit {
 /// A directory may hold code that cannot be measured. Use a [`Reader`] to learn of that.
 pub fn read_frames(paths: &[impl AsRef<Path>]) -> Result<Vec<Frame>> {
     Reader::new(Detail::Frames).frames(paths)
+}
+
+/// The error for a file that has chains instead of frames. It carries them, since a pipe cannot be
+/// read twice.
+#[derive(Debug)]
+pub(crate) struct HoldsChains(pub Recording);
+
+impl HoldsChains {
+    fn of(text: &str) -> Option<anyhow::Error> {
+        // A list of frames can be too long to read again as anything else.
+        let may_have_chains =
+            text.contains("\"chains\"") || text.contains("+0x") || text.contains("Depth");
+        let recording = recording_file::parse(Some(text).filter(|_| may_have_chains)?).ok()?;
+        (!recording.chains.is_empty()).then(|| Self(recording).into())
+    }
+}
+
+impl std::error::Error for HoldsChains {}
+
+impl std::fmt::Display for HoldsChains {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(
+            "it is a recording or a tracer's table, not a list of frames; `kstack report` reads it",
+        )
+    }
 }
 
 /// What one file holds.
@@ -101,7 +128,10 @@ impl Input {
     ) -> Result<Self> {
         Ok(match content {
             Content::Binary(bytes) => Self::Binary(Box::new(Binary::analyse(path, bytes, detail)?)),
-            Content::Text(text) => Self::Frames(frame_list::parse(&text, function_limit)?),
+            Content::Text(text) => {
+                let frames = frame_list::parse(&text, function_limit);
+                Self::Frames(frames.map_err(|error| HoldsChains::of(&text).unwrap_or(error))?)
+            }
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::model::function::{Binding, Callee, Function};
+use crate::model::function::{Binding, Call, Callee, Function};
 use crate::model::names::{self, Pattern};
 use crate::readers::binary::{Binary, Detail};
 use crate::readers::input::Reader;
@@ -131,6 +131,15 @@ impl Program {
         // A module's own global function is not the kernel's, even if it has the same name.
         let strength = |d: &&Definition| (!self.binary(d.function).is_relocatable(), d.binding);
         visible.rev().max_by_key(strength).map(|d| d.function)
+    }
+
+    /// The function that `call` in `caller` reaches, if it is known.
+    pub(crate) fn callee(&self, caller: FunctionId, call: &Call) -> Option<FunctionId> {
+        match &call.callee {
+            &Callee::Function(function) => Some(FunctionId { function, ..caller }),
+            Callee::Import(name) => self.resolve(name),
+            Callee::Indirect | Callee::Unnamed(_) => None,
+        }
     }
 
     /// Resolves `BINARY.NAME,POSITION`, which may be a static function. Positions count from 1 if

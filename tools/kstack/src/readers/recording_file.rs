@@ -157,7 +157,7 @@ fn validate(recording: &Recording) -> Result<()> {
         (recording.runs.iter()).all(|run| (1..=MAX_DEPTH).contains(&run.stack_size)),
         "a stack's size is impossible"
     );
-    let mut runs = (recording.chains.iter().map(|chain| chain.run))
+    let mut runs = (recording.all_chains().map(|chain| chain.run))
         .chain(recording.threads.iter().map(|thread| thread.run))
         .chain(recording.backtraces.iter().map(|backtrace| backtrace.run))
         .chain(recording.peaks.iter().map(|peak| peak.run));
@@ -185,14 +185,20 @@ fn validate(recording: &Recording) -> Result<()> {
     );
     ensure!(
         recording.peaks.iter().all(is_possible)
-            && (recording.runs.iter()).all(|run| run.random_offset <= Some(MAX_DEPTH)),
+            && (recording.runs.iter())
+                .all(|run| run.random_offset.max(run.system_peak) <= Some(MAX_DEPTH)),
         "a stack's peak is impossible"
     );
     ensure!(
         recording.backtraces.iter().all(is_possible_backtrace),
         "a backtrace is impossible"
     );
-    match recording.chains.iter().position(|chain| !adds_up(chain)) {
+    ensure!(
+        (recording.entry_points.iter())
+            .all(|it| it.row < it.chain.rows.len() && it.entered <= MAX_DEPTH),
+        "an entry point is impossible"
+    );
+    match recording.all_chains().position(|chain| !adds_up(chain)) {
         Some(index) => bail!("the rows of chain {} do not add up", index + 1),
         None => Ok(()),
     }

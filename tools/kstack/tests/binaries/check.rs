@@ -100,3 +100,32 @@ fn the_figure_is_at_least_that_of_the_compilers_warning() {
         );
     }
 }
+
+#[test]
+fn findings_read_as_a_compilers_errors() {
+    let scratch = Scratch::with(&[]);
+    let source =
+        |bytes| format!("void use(char *);\n\nvoid roomy(void) {{ char b[{bytes}]; use(b); }}\n");
+    for (name, bytes) in [("old", 100), ("new", 900)] {
+        scratch.write("a.c", source(bytes));
+        scratch.run(&format!("{X86} -O2 -g -fstack-usage -c a.c -o {name}.o"));
+    }
+    for arguments in [
+        "new.o --limit 512",
+        "new.su --limit 512",
+        "new.o --baseline old.o",
+    ] {
+        let (table, errors) = scratch.expect(1, &format!("kstack check {arguments}"));
+        assert!(
+            errors.contains("a.c:3: error: 'roomy' has a frame"),
+            "{errors}"
+        );
+        if arguments.contains("--limit") {
+            scratch.write("both", table + &errors);
+            assert_eq!(
+                Vec::from_iter(scratch.frames("both").into_keys()),
+                ["roomy"]
+            );
+        }
+    }
+}

@@ -310,10 +310,7 @@ fn a_recording_finds_the_installed_binaries_with_its_build_ids() {
     install("other.ko");
     let (sources, notes) = report();
     assert_eq!(sources, [false, false]);
-    assert!(
-        notes.contains("no kernel of the recorded build"),
-        "{notes}"
-    );
+    assert!(notes.contains("no kernel of the recorded build"), "{notes}");
 
     scratch.write("root/boot/vmlinuz-6.12.0", kernel.bzimage("gzip -c"));
     let (sources, notes) = report();

@@ -130,7 +130,7 @@ fn top_drops_variations_before_a_different_chain() {
     scratch.write("many.txt", (1..30).map(variation).collect::<String>());
     let table = scratch.run("kstack report many.txt stack_trace.txt --top 3");
     assert!(
-        table.contains("sensor_filter.isra.0 1200") && table.contains("3 of 30 chains"),
+        table.contains("sensor_filter.isra.0 [sensor] 1200") && table.contains("3 of 30 chains"),
         "{table}"
     );
 }

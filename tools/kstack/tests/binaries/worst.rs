@@ -84,7 +84,7 @@ fn says_why_a_figure_is_a_lower_bound() {
         "importer: at least 20 bytes\n\
          DEPTH  SIZE  FUNCTION  NOTE\n   \
             20    20  importer  missing callee\n\
-         lower bound: missing callee elsewhere in importer\n"
+         can be deeper: missing callee elsewhere in importer\n"
     );
 }
 
@@ -134,11 +134,11 @@ fn every_exit_is_followed_or_makes_a_lower_bound() {
 #[test]
 fn paths_can_be_excluded() {
     let scratch = with_calls();
-    assert!(
-        scratch
-            .run("kstack worst calls.o noisy")
-            .contains("--exclude panic,printk")
-    );
+    scratch.run("ld.lld calls.o -o vmlinux --unresolved-symbols=ignore-all");
+    for (options, last) in [("", "leaf 100;"), ("--all-paths", "panic ")] {
+        let chain = chain(&scratch, &format!("vmlinux noisy {options}"));
+        assert!(chain.contains(&format!("noisy 20, {last}")), "{chain}");
+    }
     let noisy = |excluded| chain(&scratch, &format!("calls.o noisy --exclude {excluded}"));
     assert_eq!(noisy("pan*"), "520: noisy 20, _printk 500; ");
     assert_eq!(noisy("panic,printk"), "120: noisy 20, leaf 100; ");
@@ -192,4 +192,42 @@ fn crosses_from_module_to_module_to_kernel() {
     scratch.write("code.s", function("other", "ret"));
     scratch.run(&format!("{X86} -c code.s -o x86.ko"));
     scratch.refuses("worst vmlinux --with x86.ko", &["arm64", "x86-64"]);
+}
+
+#[test]
+fn chains_are_gated_by_a_limit_and_by_an_earlier_build() {
+    let scratch = Scratch::with(&[]);
+    let frame = |name, bytes, call| function(name, &format!("sub ${bytes},%rsp; call {call}; ud2"));
+    let layers =
+        frame("one", 736, "two") + &frame("two", 736, "three") + &frame("three", 736, "last");
+    for (name, code) in [
+        ("old", frame("write", 464, "last")),
+        ("new", frame("write", 464, "one") + &layers),
+    ] {
+        scratch.write(
+            "a.s",
+            code + &function("last", "ret") + &function("read", "ret"),
+        );
+        scratch.run(&format!("{X86} -c a.s -o {name}.ko"));
+    }
+    scratch.write(
+        "old.json",
+        scratch.run("kstack worst old.ko --top 0 --format json"),
+    );
+    scratch.run("kstack worst new.ko --limit 2712");
+    scratch.expect(1, "kstack worst new.ko --limit 2711");
+    for baseline in ["old.ko", "old.json"] {
+        let gate = format!("kstack worst new.ko --baseline {baseline} --max-growth");
+        let (_, said) = scratch.expect(1, &format!("{gate} 2231"));
+        assert!(
+            said.contains("write grew from 480 to 2712 bytes: one 744"),
+            "{said}"
+        );
+        scratch.run(&format!("{gate} 2232"));
+    }
+    scratch.write(
+        "cut.json",
+        scratch.run("kstack worst old.ko --top 1 --format json"),
+    );
+    scratch.refuses("worst new.ko --baseline cut.json", &["--top 0"]);
 }

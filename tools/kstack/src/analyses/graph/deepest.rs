@@ -20,6 +20,19 @@ const SEARCH_STEPS: usize = 20_000;
 /// How many nodes of a path are checked for a repeat. The limit keeps the work linear.
 const MAX_CHECKED: usize = 256;
 
+/// A cycle of more members is taken for the kernel's core, where everything can reach everything.
+const MIN_CORE: usize = 256;
+/// The most calls that a [`Reach::Limited`] path makes within such a cycle.
+const MAX_CORE_CALLS: usize = 16;
+
+/// How far a path may go within the kernel's core.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// For hundreds of calls, as no kernel does.
+    Unlimited,
+    Limited,
+}
+
 /// How far the work on a member of a large cycle has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -64,7 +77,7 @@ pub struct DeepestPaths {
 }
 
 impl DeepestPaths {
-    pub fn new(nodes: &[Node]) -> Self {
+    pub fn new(nodes: &[Node], reach: Reach) -> Self {
         let mut graph = DiGraph::<(), ()>::with_capacity(nodes.len(), 0);
         nodes.iter().for_each(|_| _ = graph.add_node(()));
         for (caller, node) in nodes.iter().enumerate() {
@@ -87,7 +100,7 @@ impl DeepestPaths {
             for &member in &members {
                 deepest.cycle_of[member] = cycle;
             }
-            deepest.solve(nodes, &members, &mut stages);
+            deepest.solve(nodes, &members, &mut stages, reach);
         }
         deepest
     }
@@ -127,7 +140,7 @@ impl DeepestPaths {
     }
 
     /// Finds the paths from the `members` of one cycle, given those from all that it calls.
-    fn solve(&mut self, nodes: &[Node], members: &[usize], stages: &mut [Stage]) {
+    fn solve(&mut self, nodes: &[Node], members: &[usize], stages: &mut [Stage], reach: Reach) {
         let mut grows = false;
         for &member in members {
             self.extend(nodes, member, |deepest, edge| {
@@ -146,6 +159,9 @@ impl DeepestPaths {
         if members.len() == 1 || (members.len() <= MAX_SEARCHED && self.search(nodes, members)) {
             return;
         }
+        if reach == Reach::Limited && members.len() > MIN_CORE {
+            return self.add_calls(nodes, members);
+        }
 
         // In depth-first postorder, a node can continue into every callee that came before it.
         let order = self.postorder(nodes, members, stages);
@@ -161,6 +177,21 @@ impl DeepestPaths {
             self.extend(nodes, node, |deepest, edge| {
                 deepest.avoids(edge.callee, node)
             });
+        }
+    }
+
+    /// Lets each path make one more call within the cycle, [`MAX_CORE_CALLS`] times over.
+    fn add_calls(&mut self, nodes: &[Node], members: &[usize]) {
+        for _ in 0..MAX_CORE_CALLS {
+            let mut longer = Vec::with_capacity(members.len());
+            for &node in members {
+                let old = self.best[node];
+                self.extend(nodes, node, |deepest, edge| {
+                    deepest.avoids(edge.callee, node)
+                });
+                longer.push(std::mem::replace(&mut self.best[node], old));
+            }
+            (members.iter().zip(longer)).for_each(|(&node, path)| self.best[node] = path);
         }
     }
 
@@ -298,7 +329,7 @@ mod tests {
 
         #[test]
         fn small_graphs_are_exact(nodes in graph(1..10)) {
-            let deepest = DeepestPaths::new(&nodes);
+            let deepest = DeepestPaths::new(&nodes, Reach::Unlimited);
             for node in 0..nodes.len() {
                 prop_assert_eq!(deepest.total(node), brute_force(&nodes, node, 0));
             }
@@ -306,7 +337,7 @@ mod tests {
 
         #[test]
         fn paths_in_large_cycles_are_real(nodes in graph(60..120)) {
-            let deepest = DeepestPaths::new(&nodes);
+            let deepest = DeepestPaths::new(&nodes, Reach::Unlimited);
             for start in 0..nodes.len() {
                 let (mut total, mut expected) = (0, Some(start));
                 let mut seen = vec![false; nodes.len()];
@@ -333,6 +364,11 @@ mod tests {
             }]
         };
         let nodes: Vec<Node> = (0..count).map(|node| Node::new(8, next(node))).collect();
-        assert_eq!(DeepestPaths::new(&nodes).total(0), 8 * count as u64);
+        for (reach, frames) in [
+            (Reach::Unlimited, count),
+            (Reach::Limited, MAX_CORE_CALLS + 1),
+        ] {
+            assert_eq!(DeepestPaths::new(&nodes, reach).total(0), 8 * frames as u64);
+        }
     }
 }

@@ -1,170 +1,130 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! The static calls, each with its cost in guesses.
+//! Every call that a prediction may make, with its cost in guesses.
 
-use super::Confidence;
-use super::kernel::{CALLED_FROM_EVERYWHERE, Context};
-use super::search::{Edge, Node, Search};
-use crate::analyses::graph::CallGraph;
-use crate::model::function::Call;
+use std::collections::HashMap;
+
+use super::seen::Seen;
+use crate::analyses::error_paths::ErrorPaths;
+use crate::analyses::pointers::{Basis, Pointers};
+use crate::model::function::Callee;
 use crate::model::names::Pattern;
 use crate::readers::program::{FunctionId, Program};
 
-/// The cost of a call to a function that ran in the recording, and to one that did not.
-const HAS_RUN: usize = 1;
-const NEVER_RAN: usize = 2;
+/// The guesses of a call that joins two chains which did not happen together.
+const JOINED: usize = 3;
+/// The guesses of a call that a function did not make, although it ran.
+const NOT_MADE: usize = 4;
 
-/// One function of a chain.
-#[derive(Clone, Copy)]
-pub struct Step<'a> {
-    pub function: FunctionId,
-    /// Its depth at `call`, or for the last step its whole frame.
-    pub bytes: u64,
-    pub call: Option<&'a Call>,
+/// How a call's target is known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Resolution {
+    Direct,
+    /// The recording has it as a target of this call.
+    Observed,
+    Stored(Basis),
 }
 
-pub struct Calls<'a, 'g> {
-    program: &'a Program,
-    graph: &'g CallGraph<'a>,
-    /// All functions, sorted. A function's index here is its node.
-    ids: Vec<FunctionId>,
-    /// The cost of a call to each function. It is `None` if only low confidence may follow the
-    /// call.
-    guesses: Vec<Option<usize>>,
-    /// One search for each [`Context`].
-    searches: [Search; Context::ALL.len()],
+/// One function that one call may reach.
+#[derive(Clone)]
+pub struct Target {
+    /// The index of the call in its function.
+    pub call: usize,
+    pub callee: FunctionId,
+    pub resolution: Resolution,
+    pub is_observed: bool,
+    pub guesses: usize,
 }
 
-impl<'a, 'g> Calls<'a, 'g> {
+/// The targets of each function's calls.
+pub struct Calls(HashMap<FunctionId, Vec<Target>>);
+
+impl Calls {
+    /// A call costs nothing within the user's own modules, or as a part of a chain that did happen.
+    /// Each halving of a pointer's targets is one guess more.
     pub fn new(
-        program: &'a Program,
-        graph: &'g CallGraph<'a>,
+        program: &Program,
+        (seen, pointers): (&Seen, &Pointers),
         excluded: &[Pattern],
-        has_run: impl Fn(FunctionId) -> bool,
+        is_own: impl Fn(FunctionId) -> bool,
     ) -> Self {
-        let ids: Vec<FunctionId> = program.function_ids().collect();
-        let called_from_everywhere: Vec<Pattern> = CALLED_FROM_EVERYWHERE
-            .iter()
-            .map(|name| Pattern::new(name))
-            .collect();
-        let guesses = |&id: &FunctionId| {
-            let matches = |pattern: &Pattern| {
-                program
-                    .function(id)
-                    .symbols
-                    .iter()
-                    .any(|symbol| pattern.matches_symbol(&symbol.name))
-            };
-            // The patterns are for the vmlinux: a driver's own `print_status` is an ordinary
-            // function.
-            let is_special =
-                !program.binary(id).is_relocatable() && called_from_everywhere.iter().any(matches);
-            let is_followed = !is_special && !excluded.iter().any(matches);
-            is_followed.then(|| if has_run(id) { HAS_RUN } else { NEVER_RAN })
+        let errors = ErrorPaths::new(program);
+        let is_followed = |id: FunctionId| {
+            let mut symbols = program.function(id).symbols.iter();
+            !errors.has(id)
+                && !symbols.any(|it| excluded.iter().any(|glob| glob.matches_symbol(&it.name)))
         };
-        let guesses: Vec<Option<usize>> = ids.iter().map(guesses).collect();
-        let node = |&id: &FunctionId| {
-            let function = program.function(id);
-            let calls = function
-                .calls
-                .iter()
-                .enumerate()
-                .filter(|(_, call)| !call.switches_stack);
-            let edges = calls.filter_map(|(index, call)| {
-                let callee = ids.binary_search(&graph.callee(id, call)?).ok()?;
-                Some(Edge {
-                    callee,
-                    bytes: call.depth,
-                    cost: guesses[callee]?,
-                    call: index,
-                })
-            });
-            Node {
-                size: function.layout.size,
-                edges: edges.collect(),
+        let may_have_run = |id| seen.has_run(id) || !program.function(id).is_traceable;
+        let targets = |caller: FunctionId| {
+            let mut targets = Vec::new();
+            let calls = program.function(caller).calls.iter().enumerate();
+            for (index, call) in calls.filter(|(_, call)| !call.switches_stack) {
+                let direct = program.callee(caller, call);
+                let observed = Vec::from_iter(seen.callees((caller, index)));
+                let mut add = |callee, resolution, for_pointer: usize| {
+                    let is_observed = observed.contains(&callee);
+                    let guesses = if is_own(caller) && is_own(callee) {
+                        0
+                    } else if is_observed {
+                        let among = if direct.is_none() {
+                            observed.len().ilog2()
+                        } else {
+                            0
+                        };
+                        let is_joined = !seen.are_deepest_together(caller, call.depth, callee);
+                        among as usize + JOINED * usize::from(is_joined)
+                    } else if seen.would_have_seen(program, caller, callee) {
+                        for_pointer + NOT_MADE
+                    } else if seen.has_calls && seen.has_run(callee) {
+                        for_pointer + JOINED
+                    } else {
+                        for_pointer + 2 - usize::from(may_have_run(callee))
+                    };
+                    if is_followed(callee) {
+                        targets.push(Target {
+                            call: index,
+                            callee,
+                            resolution,
+                            is_observed,
+                            guesses,
+                        });
+                    }
+                };
+                direct
+                    .into_iter()
+                    .for_each(|it| add(it, Resolution::Direct, 0));
+                for &callee in observed.iter().filter(|&&it| Some(it) != direct) {
+                    add(callee, Resolution::Observed, 0);
+                }
+                let Some(stored) = pointers.targets(caller, index) else {
+                    continue;
+                };
+                let resolution = Resolution::Stored(stored.basis.clone());
+                for &callee in stored.functions.iter().filter(|it| !observed.contains(it)) {
+                    // A target that is known to be in use is no choice among all.
+                    let choices = if seen.has_run(callee) || is_own(callee) {
+                        1
+                    } else {
+                        stored.functions.len()
+                    };
+                    add(callee, resolution.clone(), 1 + choices.ilog2() as usize);
+                }
             }
+            (caller, targets)
         };
-        let nodes: Vec<Node> = ids.iter().map(node).collect();
-        let budget = Confidence::ALL
-            .iter()
-            .filter_map(|level| level.budget())
-            .max();
-        let searches = Context::ALL.map(|context| {
-            let allows = |&id: &FunctionId| context.allows(program.function(id).symbol());
-            Search::new(
-                &nodes,
-                &ids.iter().map(allows).collect::<Vec<_>>(),
-                budget.unwrap_or(0),
-            )
-        });
-        Self {
-            program,
-            graph,
-            ids,
-            guesses,
-            searches,
-        }
+        Self(program.function_ids().map(targets).collect())
     }
 
-    fn node(&self, function: FunctionId) -> usize {
-        self.ids.partition_point(|&id| id < function)
+    pub fn of(&self, caller: FunctionId) -> &[Target] {
+        self.0.get(&caller).map_or(&[], Vec::as_slice)
     }
 
-    /// The deepest chain from `function` within `budget`, or without one the deepest of all.
-    pub fn deepest(
-        &self,
-        function: FunctionId,
-        context: Context,
-        budget: Option<usize>,
-    ) -> Vec<Step<'a>> {
-        let Some(budget) = budget else {
-            let steps = self.graph.worst(function).steps.into_iter();
-            return steps
-                .map(|step| self.step(step.function, step.call))
-                .collect();
-        };
-        let step = |(node, call): (usize, Option<usize>)| {
-            let id = self.ids[node];
-            self.step(
-                id,
-                call.map(|index| &self.program.function(id).calls[index]),
-            )
-        };
-        self.searches[context as usize]
-            .path(self.node(function), budget)
-            .map(step)
-            .collect()
-    }
-
-    fn step(&self, function: FunctionId, call: Option<&'a Call>) -> Step<'a> {
-        let size = self.program.function(function).layout.size;
-        Step {
-            function,
-            bytes: call.map_or(size, |call| call.depth),
-            call,
-        }
-    }
-
-    /// Ends `steps` before their first call to a function that `is_active` already.
-    pub fn without_reentry(
-        &self,
-        mut steps: Vec<Step<'a>>,
-        is_active: impl Fn(FunctionId) -> bool,
-    ) -> Vec<Step<'a>> {
-        if let Some(last) = steps[1..].iter().position(|step| is_active(step.function)) {
-            steps.truncate(last + 1);
-            steps[last] = self.step(steps[last].function, None);
-        }
-        steps
-    }
-
-    /// The total cost of the calls in `steps`, or `None` if only low confidence may follow one of
-    /// them.
-    pub fn guesses(&self, steps: &[Step<'_>], context: Context) -> Option<usize> {
-        let guesses = |step: &Step<'_>| {
-            let symbol = self.program.function(step.function).symbol();
-            self.guesses[self.node(step.function)].filter(|_| context.allows(symbol))
-        };
-        steps[1..].iter().map(guesses).sum()
+    /// How many calls of `caller` go through a pointer, and have no known target.
+    pub fn unresolved(&self, program: &Program, caller: FunctionId) -> usize {
+        let calls = program.function(caller).calls.iter().enumerate();
+        let indirect = calls.filter(|(_, call)| call.callee == Callee::Indirect);
+        indirect
+            .filter(|&(index, _)| self.of(caller).iter().all(|it| it.call != index))
+            .count()
     }
 }

@@ -1,103 +1,139 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! What the call graph does not show of Linux: which calls are rare, and which contexts allow them.
+//! What the call graph does not show of Linux: which calls a context or an allocation's flags forbid.
 
 use crate::model::names::stem;
-use crate::model::recording::{Row, Stack};
-
-/// The functions that report an error, trace an event, preempt or leave the kernel. Almost any
-/// function can reach them, so every prediction would end in one.
-pub const CALLED_FROM_EVERYWHERE: &[&str] = &[
-    "panic",
-    "core::panicking::*",
-    "_printk*",
-    "vprintk*",
-    "_dev_*",
-    "__dynamic_*_dbg",
-    "__dynamic_pr_debug",
-    "__warn_printk",
-    "warn_slowpath_fmt",
-    "warn_alloc",
-    "out_of_memory",
-    "dump_stack*",
-    "dump_page",
-    "bad_page",
-    "print_*",
-    "mem_dump_obj",
-    "refcount_warn_saturate",
-    "__stack_chk_fail",
-    "__fortify_*",
-    "__list_*_or_report",
-    "__ubsan_*",
-    "kasan_report*",
-    "lockdep_rcu_suspicious",
-    "die",
-    "make_task_dead",
-    "__traceiter_*",
-    "__SCT__tp_func_*",
-    "*perf_sw_event",
-    "*perf_event_*",
-    "*preempt_schedule*",
-    "*cond_resched",
-    "*might_resched",
-    "*_error",
-    "*_error_*",
-    "*_warning",
-    "irqentry_exit_to_user_mode",
-];
+use crate::model::recording::Stack;
+use crate::readers::flow::Argument;
 
 /// The functions through which reclaim and compaction are entered.
-const RECLAIM: &[&str] = &[
+const RECLAIM_ENTRIES: &[&str] = &[
     "try_to_free_pages",
     "try_to_free_mem_cgroup_pages",
     "node_reclaim",
     "balance_pgdat",
-    "kswapd",
-    "shrink_node",
     "try_to_compact_pages",
 ];
+/// Other functions that run only in reclaim. The compiler may have inlined those above.
+const IN_RECLAIM: &[&str] = &["kswapd", "shrink_node"];
+/// What runs only under a spinlock or in an RCU section, where flags that kstack cannot see, such as a
+/// socket's, must forbid reclaim.
+const ATOMIC: &[&str] = &[
+    "__dev_queue_xmit",
+    "ip_output",
+    "ip6_output",
+    "ip_finish_output2",
+    "ip6_finish_output2",
+    "__icmp_send",
+    "icmp6_send",
+    "__netif_receive_skb_core",
+    "ip_local_deliver",
+    "ip6_input",
+    "try_to_wake_up",
+];
+/// What reclaim calls only with `__GFP_IO`, and only with `__GFP_FS`.
+const NEEDS_IO: &[&str] = &[
+    "pageout",
+    "swap_writepage",
+    "swap_writeout",
+    "__swap_writepage",
+];
+const NEEDS_FS: &[&str] = &["super_cache_scan"];
 const SLEEP: &[&str] = &["__schedule", "schedule"];
 
-/// What the code at some point of a stack may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Context {
-    /// A task that is known to be outside reclaim.
-    MayReclaim,
-    /// A task that may sleep but not enter reclaim, which does not nest. This is also assumed where
-    /// the callers are not known, since the deepest entries are often within reclaim.
-    MaySleep,
-    /// Code on an interrupt stack, which may neither sleep nor reclaim.
-    Interrupt,
+/// The starts of the names of the page allocator's entries, whose first argument is the flags.
+pub const PAGE_ALLOCATORS: [&str; 2] = ["__alloc_pages", "__alloc_frozen_pages"];
+
+/// The bits of `gfp_t`, as they have been since Linux 5.1.
+const GFP_HIGH: u16 = 1 << 5;
+const GFP_IO: u16 = 1 << 6;
+const GFP_FS: u16 = 1 << 7;
+const GFP_DIRECT_RECLAIM: u16 = 1 << 10;
+const GFP_KSWAPD_RECLAIM: u16 = 1 << 11;
+
+/// Whether it is up to a function's own arguments if the `flags` that it passes on allow reclaim.
+pub fn leaves_reclaim_open(flags: &Argument) -> bool {
+    (flags.zeros | flags.ones) & GFP_DIRECT_RECLAIM == 0
 }
 
-impl Context {
-    pub const ALL: [Self; 3] = [Self::MayReclaim, Self::MaySleep, Self::Interrupt];
+/// What the code at some point of a stack may not do. Its callees may not either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Forbidden(u8);
 
-    /// The context of the first of `rows`, which are a function and all its callers.
-    pub fn of(stack: Stack, rows: &[Row]) -> Self {
-        let may_be_in_reclaim = |row: &Row| {
-            let symbol = row.location.symbol();
-            !row.location.is_random_offset() && symbol.is_none_or(|it| RECLAIM.contains(&stem(it)))
-        };
+impl Forbidden {
+    /// Reclaim does not nest, so this holds within it too.
+    pub const RECLAIM: Self = Self(1);
+    const IO: Self = Self(2);
+    const FS: Self = Self(4);
+    const SLEEP: Self = Self(8);
+
+    pub fn on(stack: Stack) -> Self {
         match stack {
-            Stack::Interrupt => Self::Interrupt,
-            Stack::Task if rows.iter().any(may_be_in_reclaim) => Self::MaySleep,
-            Stack::Task => Self::MayReclaim,
+            Stack::Task => Self::default(),
+            Stack::Interrupt => Self(u8::MAX),
         }
     }
 
-    pub fn stack(self) -> Stack {
-        if self == Self::Interrupt {
-            Stack::Interrupt
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// What holds below a call that passes `flags` as the flags of an allocation.
+    pub fn with_flags(self, flags: &Argument) -> Self {
+        let Argument { zeros, ones, .. } = *flags;
+        // A constant such as `__GFP_ZERO` alone is one that the callee adds to flags of its own.
+        let is_addition = zeros | ones == u16::MAX
+            && ones & (GFP_HIGH | GFP_DIRECT_RECLAIM | GFP_KSWAPD_RECLAIM) == 0;
+        let is_atomic = ones & (GFP_HIGH | GFP_DIRECT_RECLAIM) == GFP_HIGH;
+        if is_addition || self.has(Self::RECLAIM) {
+            self
+        } else if zeros & GFP_DIRECT_RECLAIM != 0 || is_atomic {
+            Self::RECLAIM
+        } else if zeros & GFP_IO != 0 {
+            self.and(Self::IO).and(Self::FS)
+        } else if zeros & GFP_FS != 0 {
+            self.and(Self::FS)
         } else {
-            Stack::Task
+            self
+        }
+    }
+}
+
+/// What a function needs of its context, and what it forbids its callees.
+#[derive(Clone, Copy)]
+pub struct Role {
+    needs: Forbidden,
+    pub forbids: Forbidden,
+}
+
+impl Role {
+    pub fn of(symbol: &str) -> Self {
+        let name = stem(symbol);
+        let needs = [
+            (RECLAIM_ENTRIES, Forbidden::RECLAIM),
+            (NEEDS_IO, Forbidden::IO),
+            (NEEDS_FS, Forbidden::FS),
+            (SLEEP, Forbidden::SLEEP),
+        ];
+        let needs = needs.iter().find(|(names, _)| names.contains(&name));
+        let forbids_reclaim = [RECLAIM_ENTRIES, IN_RECLAIM, ATOMIC]
+            .iter()
+            .any(|it| it.contains(&name));
+        Self {
+            needs: needs.map_or(Forbidden::default(), |&(_, needs)| needs),
+            forbids: if forbids_reclaim {
+                Forbidden::RECLAIM
+            } else {
+                Forbidden::default()
+            },
         }
     }
 
-    /// Whether code in this context may call the function `symbol`.
-    pub fn allows(self, symbol: &str) -> bool {
-        let name = stem(symbol);
-        (self == Self::MayReclaim || !RECLAIM.contains(&name))
-            && (self != Self::Interrupt || !SLEEP.contains(&name))
+    pub fn is_allowed(self, forbidden: Forbidden) -> bool {
+        !forbidden.has(self.needs)
     }
 }

@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! How deep each function of the binaries was entered in a recording.
+//! How deep each function of the binaries was entered in a recording, and in which context.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use super::calls::Step;
-use super::kernel::Context;
+use super::Step;
+use super::contexts::{Context, Contexts};
+use super::kernel::{Forbidden, Role};
 use crate::analyses::recorded_binaries::RecordedBinaries;
-use crate::model::recording::{Location, Recording, Row, Stack};
+use crate::model::recording::{Chain, Location, OnTop, Recording, Row, Stack};
 use crate::readers::program::FunctionId;
 
 /// A function's deepest entry in one context.
 #[derive(Clone, Copy)]
 pub struct Start<'a> {
-    pub function: FunctionId,
     pub context: Context,
+    pub stack: Stack,
     pub run: usize,
     /// The sizes of its callers' rows, added up.
     pub entry_depth: u64,
@@ -23,6 +24,17 @@ pub struct Start<'a> {
 }
 
 impl<'a> Start<'a> {
+    /// A start of which no caller is known.
+    pub fn new(context: Context, stack: Stack, entry_depth: u64) -> Self {
+        Self {
+            context,
+            stack,
+            run: 0,
+            entry_depth,
+            rows: None,
+        }
+    }
+
     pub fn callers(&self) -> Option<&'a [Row]> {
         self.rows?.get(1..)
     }
@@ -36,13 +48,17 @@ impl<'a> Start<'a> {
 /// The deepest entry of each function in each context.
 pub struct Observed<'a> {
     binaries: &'a RecordedBinaries,
-    deepest: BTreeMap<(Context, FunctionId), Start<'a>>,
+    deepest: BTreeMap<(FunctionId, Stack), Vec<Start<'a>>>,
     /// The recorded functions that match no single function of the binaries.
     pub unmatched: Vec<&'a Location>,
 }
 
 impl<'a> Observed<'a> {
-    pub fn new(recording: &'a Recording, binaries: &'a RecordedBinaries) -> Self {
+    pub fn new(
+        recording: &'a Recording,
+        binaries: &'a RecordedBinaries,
+        contexts: &mut Contexts<'_>,
+    ) -> Self {
         let mut observed = Self {
             binaries,
             deepest: BTreeMap::new(),
@@ -50,64 +66,95 @@ impl<'a> Observed<'a> {
         };
         // Chains are added first, so that at equal depth the entry with known callers is kept.
         // Chains also have the functions without a hook.
-        for chain in &recording.chains {
-            for (index, row) in chain.rows.iter().enumerate() {
-                if let Some(found) = binaries.find(chain.run, &row.location) {
-                    observed.add(Start {
-                        function: found.function,
-                        context: Context::of(chain.stack, &chain.rows[index..]),
-                        run: chain.run,
-                        entry_depth: row.depth - row.size,
-                        rows: Some(&chain.rows[index..]),
-                    });
-                }
-            }
+        for chain in recording.all_chains() {
+            observed.add_chain(chain, contexts);
+        }
+        // Without the table of calls, most callers of a function are not known.
+        let mut called = HashMap::new();
+        if !recording.calls.is_empty() {
+            called.extend(contexts.of_observed_calls());
         }
         for entry in &recording.functions {
-            let mut runs = 0..recording.runs.len();
-            let found = runs.find_map(|run| Some((run, binaries.find(run, &entry.location)?)));
-            let Some((run, found)) = found else {
+            let Some(found) = binaries.find_in_any_run(&entry.location) else {
                 observed.unmatched.push(&entry.location);
                 continue;
             };
-            // An entry's depth is that of row 0, which holds the hook's return address on x86.
-            let pushed = binaries
-                .program
-                .binary(found.function)
-                .arch()
-                .return_address_size();
-            observed.add(Start {
-                function: found.function,
-                context: match entry.stack {
-                    Stack::Task => Context::MaySleep,
-                    Stack::Interrupt => Context::Interrupt,
-                },
-                run,
-                entry_depth: entry.depth.saturating_sub(pushed),
-                rows: None,
-            });
+            let unknown = || contexts.unknown(found.function, Forbidden::RECLAIM);
+            let mut context = called.get(&found.function).copied().unwrap_or_else(unknown);
+            context.forbidden = context.forbidden.and(Forbidden::on(entry.stack));
+            let entry_depth = binaries.entry_depth(found.function, entry);
+            observed.add(Start::new(context, entry.stack, entry_depth));
         }
         observed
     }
 
+    fn add_chain(&mut self, chain: &'a Chain, contexts: &mut Contexts<'_>) {
+        let on_top = OnTop::of(&chain.rows).map_or(0, |it| it.rows);
+        let mut forbidden = Forbidden::on(chain.stack);
+        let mut caller: Option<(Context, usize)> = None;
+        for (index, row) in chain.rows.iter().enumerate().rev() {
+            let location = &row.location;
+            // A row without a name may stand for reclaim.
+            if index < on_top || location.symbol().is_none() && !location.is_random_offset() {
+                forbidden = forbidden.and(Forbidden::RECLAIM);
+            }
+            let Some(found) = self.binaries.find(chain.run, location) else {
+                forbidden = forbidden.and(Role::of(&location.function).forbids);
+                continue;
+            };
+            let entered = caller.and_then(|(caller, call)| {
+                contexts.prepare(&[caller]);
+                let mut targets = contexts.calls.of(caller.function).iter();
+                contexts.enter(
+                    caller,
+                    targets.find(|it| (it.call, it.callee) == (call, found.function))?,
+                )
+            });
+            let mut context =
+                entered.unwrap_or_else(|| contexts.unknown(found.function, forbidden));
+            context.forbidden = context.forbidden.and(forbidden);
+            forbidden = context.forbidden;
+            caller = self
+                .binaries
+                .site(location)
+                .map(|(_, call)| (context, call));
+            // Interrupts' entry code also serves user space, but this interrupt came from the kernel.
+            if index < on_top && !self.binaries.program.function(found.function).is_traceable {
+                continue;
+            }
+            self.add(Start {
+                run: chain.run,
+                rows: Some(&chain.rows[index..]),
+                ..Start::new(context, chain.stack, row.depth - row.size)
+            });
+        }
+    }
+
     fn add(&mut self, start: Start<'a>) {
-        let known = self
+        let starts = self
             .deepest
-            .entry((start.context, start.function))
-            .or_insert(start);
-        if (start.entry_depth, start.reached()) > (known.entry_depth, known.reached()) {
-            *known = start;
+            .entry((start.context.function, start.stack))
+            .or_default();
+        match starts
+            .iter_mut()
+            .find(|known| known.context == start.context)
+        {
+            Some(known)
+                if (start.entry_depth, start.reached()) > (known.entry_depth, known.reached()) =>
+            {
+                *known = start
+            }
+            Some(_) => {}
+            None => starts.push(start),
         }
     }
 
     pub fn starts(&self) -> impl Iterator<Item = Start<'a>> {
-        self.deepest.values().copied()
+        self.deepest.values().flatten().copied()
     }
 
-    pub fn has_run(&self, function: FunctionId) -> bool {
-        Context::ALL
-            .iter()
-            .any(|&context| self.deepest.contains_key(&(context, function)))
+    pub fn has(&self, function: FunctionId) -> bool {
+        (Stack::ALL.iter()).any(|&stack| self.deepest.contains_key(&(function, stack)))
     }
 
     /// Whether `function` is known to be on the stack above `start`.
@@ -118,19 +165,15 @@ impl<'a> Observed<'a> {
 
     /// Moves `start` down to the last of `steps` that was observed at exactly the predicted depth,
     /// unless its callers would then be unknown. Returns the new start and the steps from there.
-    pub fn advance<'s>(
+    pub(super) fn advance<'s>(
         &self,
         start: Start<'a>,
         mut steps: Vec<Step<'s>>,
     ) -> (Start<'a>, Vec<Step<'s>>) {
         let (mut last, mut entry_depth) = ((0, start), start.entry_depth);
         for (index, step) in steps.iter().enumerate() {
-            let contexts = Context::ALL
-                .iter()
-                .filter(|c| c.stack() == start.context.stack());
-            let seen = (contexts
-                .filter_map(|&context| self.deepest.get(&(context, step.function))))
-            .find(|seen| {
+            let starts = self.deepest.get(&(step.function, start.stack));
+            let seen = starts.into_iter().flatten().find(|seen| {
                 seen.entry_depth == entry_depth && (seen.rows.is_some() || start.rows.is_none())
             });
             last = seen.map_or(last, |&seen| (index, seen));

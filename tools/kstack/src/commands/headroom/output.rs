@@ -7,10 +7,9 @@ use std::io::Write;
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::analyses::headroom::{Confidence, Headroom};
-use crate::analyses::recorded_binaries::RecordedBinaries;
+use crate::analyses::headroom::{Confidence, Headroom, Listed, Part, Unresolved};
 use crate::model::frame::JSON_FORMAT;
-use crate::model::recording::{Chain, Location, Recording, Row, Stack};
+use crate::model::recording::Recording;
 use crate::output::report::rows::{self, ShownRow};
 use crate::output::report::{phrases, write_omitted_count};
 use crate::output::terminal::Align::{Left, Right};
@@ -21,119 +20,33 @@ pub struct Report {
     format: u32,
     /// How many predictions there are before `--top`.
     count: usize,
-    predictions: Vec<ListedPrediction>,
+    predictions: Vec<Listed>,
+    unresolved_calls: Unresolved,
     notes: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct ListedPrediction {
-    /// The observed function.
-    #[serde(flatten)]
-    start: Location,
-    stack: Stack,
-    confidence: Confidence,
-    depth: u64,
-    observed: u64,
-    predicted: u64,
-    left: i64,
-    /// The rows of the predicted stack, innermost first.
-    rows: Vec<MarkedRow>,
-}
-
-#[derive(Serialize)]
-struct MarkedRow {
-    #[serde(flatten)]
-    row: Row,
-    part: Part,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Part {
-    /// A caller of the observed function.
-    Observed,
-    /// The observed function, of which only the entry was seen.
-    Entered,
-    /// A function that ran, but not here.
-    Predicted,
-    NeverRan,
-}
-
-impl Part {
-    fn label(self) -> &'static str {
-        match self {
-            Self::Observed => "observed",
-            Self::Entered => "entered",
-            Self::Predicted => "predicted",
-            Self::NeverRan => "never ran",
-        }
-    }
-}
-
 impl Report {
-    /// The `top` deepest predictions of at least the confidence `least`.
-    pub fn new(
-        recording: &Recording,
-        binaries: &RecordedBinaries,
-        headroom: &Headroom<'_>,
-        least: Confidence,
-        top: usize,
-        notes: Vec<String>,
-    ) -> Result<Self> {
-        let confident = headroom
-            .predictions
-            .iter()
-            .filter(|p| p.confidence >= least);
-        let mut chains: Vec<Chain> = confident
-            .clone()
-            .take(top)
-            .map(|p| headroom.chain(p))
-            .collect();
-        binaries.annotate(&mut chains)?;
-        let predictions = confident.clone().zip(chains).map(|(prediction, chain)| {
-            let has_run = headroom.has_run(prediction);
-            let entered = has_run.len() - 1;
-            let part = |index| match has_run.get(index) {
-                _ if index == entered => Part::Entered,
-                Some(true) => Part::Predicted,
-                Some(false) => Part::NeverRan,
-                None => Part::Observed,
-            };
-            ListedPrediction {
-                start: Location {
-                    offset: None,
-                    ..chain.rows[entered].location.clone()
-                },
-                stack: chain.stack,
-                confidence: prediction.confidence,
-                depth: chain.depth,
-                observed: prediction.observed(),
-                predicted: chain.depth - prediction.observed(),
-                left: phrases::left(chain.depth, recording.stack_size(&chain)),
-                rows: (chain.rows.into_iter().enumerate())
-                    .map(|(index, row)| MarkedRow {
-                        row,
-                        part: part(index),
-                    })
-                    .collect(),
-            }
-        });
+    pub fn new(headroom: &Headroom<'_>, top: usize, notes: Vec<String>) -> Result<Self> {
         Ok(Self {
             format: JSON_FORMAT,
-            predictions: predictions.collect(),
-            count: confident.count(),
+            count: headroom.count(),
+            predictions: headroom.list(top)?,
+            unresolved_calls: headroom.unresolved,
             notes,
         })
     }
 
-    pub fn deepest(&self) -> u64 {
-        self.predictions.first().map_or(0, |listed| listed.depth)
+    pub fn deepest(&self) -> Option<&Listed> {
+        self.predictions
+            .iter()
+            .rev()
+            .max_by_key(|listed| listed.depth)
     }
 
     /// Writes the rows of the first `detailed` predictions, and then a line for each prediction.
     pub fn write(&self, recording: &Recording, detailed: usize, out: &mut Output) -> Result<()> {
         for listed in self.predictions.iter().take(detailed) {
-            listed.write(out)?;
+            write_rows(listed, out)?;
             writeln!(out)?;
         }
         let mut table = Table::new([
@@ -146,10 +59,6 @@ impl Report {
             ("LARGEST PREDICTED FRAMES", Left),
         ]);
         for listed in &self.predictions {
-            let predicted = listed
-                .rows
-                .iter()
-                .filter(|marked| marked.part != Part::Observed);
             table.row(
                 if listed.left < 0 { BAD } else { PLAIN },
                 [
@@ -159,7 +68,7 @@ impl Report {
                     listed.confidence.name().to_owned(),
                     listed.stack.name().to_owned(),
                     listed.start.name(),
-                    phrases::largest_frames(predicted.map(|marked| &marked.row)),
+                    phrases::largest_frames(listed.predicted_rows()),
                 ],
             );
         }
@@ -172,7 +81,7 @@ impl Report {
     }
 
     fn write_summary(&self, recording: &Recording, out: &mut Output) -> Result<()> {
-        let Some(first) = self.predictions.first() else {
+        let Some(first) = self.deepest() else {
             return Ok(writeln!(
                 out,
                 "No static chain goes far below what was observed."
@@ -194,53 +103,62 @@ impl Report {
     }
 }
 
-impl ListedPrediction {
-    fn write(&self, out: &mut Output) -> Result<()> {
-        let Self {
-            depth,
-            observed,
-            predicted,
-            ..
-        } = self;
-        let (start, confidence) = (self.start.name(), self.confidence.name());
-        out.line(
-            BOLD,
-            &format!(
-                "{depth} bytes: {observed} observed on entering {start}, and {predicted} predicted \
-                 with {confidence} confidence"
-            ),
-        )?;
-        let mut table = Table::new([
-            ("DEPTH", Right),
-            ("SIZE", Right),
-            ("PART", Left),
-            ("LOCATION", Left),
-            ("SOURCE", Left),
-            ("LARGEST LOCALS", Left),
-        ]);
-        for marked in self.rows.chunk_by(|a, b| a.part == b.part) {
-            let part = marked[0].part;
-            let is_predicted = matches!(part, Part::Predicted | Part::NeverRan);
-            let shown = marked.iter().map(|marked| ShownRow::of_row(&marked.row));
-            let own_bytes: u64 = marked.iter().map(|marked| marked.row.size).sum();
-            let room = own_bytes.saturating_add_signed(self.left);
-            for row in rows::fold(shown.collect(), room) {
-                table.row(
-                    if is_predicted { WARNING } else { PLAIN },
-                    [
-                        row.depth_cell(),
-                        row.size_cell(),
-                        part.label().to_owned(),
-                        row.location.to_string(),
-                        phrases::line(row.source),
-                        phrases::locals(row.locals),
-                    ],
-                );
-                if let Some(cycle) = row.cycle {
-                    table.remark(WARNING, cycle);
-                }
+fn write_rows(listed: &Listed, out: &mut Output) -> Result<()> {
+    let Listed {
+        depth,
+        observed,
+        predicted,
+        ..
+    } = listed;
+    let basis = match listed.confidence {
+        Confidence::Observed => "from calls that were all observed".to_owned(),
+        level => format!("with {} confidence", level.name()),
+    };
+    let start = listed.start.name();
+    let title = match observed {
+        0 => format!("{depth} bytes below {start}, whose callers are not known, predicted {basis}"),
+        _ => format!(
+            "{depth} bytes: {observed} observed on entering {start}, and {predicted} predicted {basis}"
+        ),
+    };
+    out.line(BOLD, &title)?;
+    let mut table = Table::new([
+        ("DEPTH", Right),
+        ("SIZE", Right),
+        ("PART", Left),
+        ("LOCATION", Left),
+        ("POINTER", Left),
+        ("SOURCE", Left),
+        ("LARGEST LOCALS", Left),
+    ]);
+    for marked in listed
+        .rows
+        .chunk_by(|a, b| (a.part, &a.pointer) == (b.part, &b.pointer))
+    {
+        let (part, pointer) = (marked[0].part, &marked[0].pointer);
+        let is_predicted = !matches!(part, Part::Observed | Part::Entered);
+        let shown = marked.iter().map(|marked| ShownRow::of_row(&marked.row));
+        let own_bytes: u64 = marked.iter().map(|marked| marked.row.size).sum();
+        for row in rows::fold(
+            shown.collect(),
+            own_bytes.saturating_add_signed(listed.left),
+        ) {
+            table.row(
+                if is_predicted { WARNING } else { PLAIN },
+                [
+                    row.depth_cell(),
+                    row.size_cell(),
+                    part.label().to_owned(),
+                    row.location.to_string(),
+                    pointer.clone().unwrap_or_default(),
+                    phrases::line(row.source),
+                    phrases::locals(row.locals),
+                ],
+            );
+            if let Some(remark) = row.remark {
+                table.remark(WARNING, remark);
             }
         }
-        Ok(table.write(out)?)
     }
+    Ok(table.write(out)?)
 }

@@ -9,6 +9,54 @@ use serde::{Deserialize, Serialize};
 use super::Location;
 use crate::model::source::SourceFrame;
 
+/// The starts of the names of the code by which an interrupt or an exception enters the kernel.
+const INTERRUPT_ENTRIES: [&str; 7] = [
+    "asm_sysvec_",
+    "asm_common_interrupt",
+    "asm_spurious_interrupt",
+    "asm_exc_",
+    "asm_fred_entrypoint_kernel",
+    "el1h_64_",
+    "el1_irq",
+];
+/// Parts of the names of the functions that give the CPU away only if another task wants it.
+const PREEMPTION: [&str; 3] = ["preempt_schedule", "cond_resched", "might_resched"];
+
+/// The innermost rows of a chain, if they landed on top of it by chance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OnTop {
+    /// How many rows they are.
+    pub rows: usize,
+    /// Their bytes.
+    pub bytes: u64,
+    /// What they are, such as `an interrupt`.
+    pub cause: &'static str,
+}
+
+impl OnTop {
+    /// Finds them among the `rows` of a chain.
+    pub fn of(rows: &[Row]) -> Option<Self> {
+        let cause = |name: &str| {
+            if name.starts_with("asm_exc_") || name == "el1h_64_sync" {
+                Some("an exception")
+            } else if INTERRUPT_ENTRIES.iter().any(|it| name.starts_with(it)) {
+                Some("an interrupt")
+            } else {
+                (PREEMPTION.iter().any(|it| name.contains(it))).then_some("preemption")
+            }
+        };
+        // An entry in the outermost row came from user space, and so is no part of another chain.
+        let mut inner = rows.split_last()?.1.iter().enumerate().rev();
+        let (last, cause) =
+            inner.find_map(|(at, row)| Some((at, cause(&row.location.function)?)))?;
+        Some(Self {
+            rows: last + 1,
+            bytes: rows[..=last].iter().map(|row| row.size).sum(),
+            cause,
+        })
+    }
+}
+
 /// The kinds of stack.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

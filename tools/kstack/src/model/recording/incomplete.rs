@@ -13,7 +13,12 @@ pub const NO_PEAKS: &str =
     "This kernel erases its stacks, so frames that call nothing were missed.";
 
 /// The module's counters that make a run incomplete, each with what it counts.
-pub const COUNTERS: [(&str, &str); 3] = [
+pub const COUNTERS: [(&str, &str); 5] = [
+    (
+        "entry_points_dropped",
+        "calls were below entry points that the table had no room for",
+    ),
+    ("modules_missed", "modules could not be added to the filter"),
     (
         "skipped_lock_busy",
         "deep calls were dropped because the tables were locked",

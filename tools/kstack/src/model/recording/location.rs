@@ -115,6 +115,15 @@ impl Location {
         self.function == RANDOM_OFFSET
     }
 
+    /// The function that it is in, without an offset or a compiler's suffix.
+    pub fn whole_function(&self) -> Self {
+        let whole = self.symbol().map(|symbol| Self::named(names::stem(symbol)));
+        Self {
+            module: self.module.clone(),
+            ..whole.unwrap_or_else(|| self.clone())
+        }
+    }
+
     /// `symbol [module]`, as the kernel names its function.
     pub fn function_symbol(&self) -> String {
         self.with_symbol(None).to_string()

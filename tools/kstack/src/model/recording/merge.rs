@@ -28,8 +28,7 @@ impl Recording {
     /// How many rows the tables have that [`Recording::normalize`] can shorten.
     fn size(&self) -> usize {
         let sleeps = self.sleeps.iter().flat_map(|sleeps| &sleeps.finished);
-        self.chains
-            .iter()
+        self.all_chains()
             .map(|chain| chain.rows.len())
             .sum::<usize>()
             + sleeps.map(|sleep| sleep.frames.len()).sum::<usize>()
@@ -39,7 +38,7 @@ impl Recording {
     /// Appends the runs and the tables of `other`, and renumbers its runs.
     fn append(mut self, mut other: Self) -> Self {
         let first_run = self.runs.len();
-        (other.chains.iter_mut()).for_each(|chain| chain.run += first_run);
+        (other.all_chains_mut()).for_each(|chain| chain.run += first_run);
         (other.backtraces.iter_mut()).for_each(|backtrace| backtrace.run += first_run);
         (other.threads.iter_mut()).for_each(|thread| thread.run += first_run);
         (other.peaks.iter_mut()).for_each(|peak| peak.run += first_run);
@@ -49,6 +48,7 @@ impl Recording {
             .iter_mut()
             .for_each(|chain| chain.rows.shrink_to_fit());
         self.chains.append(&mut other.chains);
+        self.entry_points.append(&mut other.entry_points);
         self.backtraces.append(&mut other.backtraces);
         self.functions.append(&mut other.functions);
         for (callee, mut sites) in other.calls {
@@ -82,6 +82,18 @@ impl Recording {
             chain.count = count.unwrap_or(0);
             count.is_some()
         });
+
+        (self.entry_points)
+            .sort_by_cached_key(|it| (it.location(), it.chain.stack, Reverse(it.added())));
+        self.entry_points.dedup_by(|later, kept| {
+            let is_same =
+                (later.location(), later.chain.stack) == (kept.location(), kept.chain.stack);
+            if is_same {
+                kept.entered = kept.entered.max(later.entered);
+            }
+            is_same
+        });
+        (self.entry_points).sort_by_cached_key(|it| Reverse(it.added()));
 
         self.functions.sort_by(|a, b| {
             (&a.location, a.stack, Reverse(a.depth)).cmp(&(&b.location, b.stack, Reverse(b.depth)))

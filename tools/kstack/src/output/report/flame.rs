@@ -42,21 +42,27 @@ pub struct FlameGraph {
 }
 
 impl FlameGraph {
-    /// Each frame weighs its own size, so a box is as wide as the bytes in and below it.
+    /// Each frame weighs its own size, so a box is as wide as the bytes in and below it. Chains share no
+    /// boxes, since they were never on one stack together.
     pub fn of_stacks(recording: &Recording, top: usize) -> Self {
         let logged = backtraces::top(recording, top).into_iter();
         let logged: Vec<Chain> = logged
             .map(|it| rows::as_chain(it, recording.runs[it.run].stack_size))
             .collect();
-        let chains = recording.top_chains(top).into_iter().chain(&logged);
+        let chains = Vec::from_iter(recording.top_chains(top).into_iter().chain(&logged));
         let mut graph = Self {
             weights: BTreeMap::new(),
             title: "Stack use",
             unit: "bytes",
             classes: BTreeMap::new(),
         };
-        for chain in chains {
-            let mut stack = vec![format!("[{}]", chain.stack.name())];
+        // Names of one length sort as their numbers do.
+        let digits = chains.len().to_string().len();
+        for (number, chain) in (1..).zip(&chains) {
+            let mut stack = vec![match chains.len() {
+                1 => format!("[{}]", chain.stack.name()),
+                _ => format!("[{number:0digits$}: {}]", chain.stack.name()),
+            }];
             for row in chain.rows.iter().rev() {
                 let name = frame_name(&row.location.name());
                 let class = graph.classes.entry(name.clone()).or_default();

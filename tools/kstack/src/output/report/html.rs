@@ -3,6 +3,8 @@
 //! A recording as one page. The templates escape every value, and the page may load nothing.
 
 mod backtraces;
+mod findings;
+mod growth;
 mod sleeps;
 mod stacks;
 
@@ -10,19 +12,29 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::flame::{COLOURS, FlameGraph};
-use super::phrases;
+use super::{Findings, phrases};
 use crate::model::recording::Recording;
 use crate::output::terminal::escaped;
+pub use growth::page as growth_page;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-pub fn page(recording: &Recording, top: usize) -> Result<String> {
+pub fn page(recording: &Recording, findings: &Findings, top: usize) -> Result<String> {
     let has_stacks = recording.sleeps.is_none() || recording.has_stacks();
     let title = if has_stacks {
         "Kernel stack use"
     } else {
         "Where threads slept"
     };
+    let body = html! {
+        (runs(recording))
+        @if has_stacks { (stacks::sections(recording, findings, top)?) }
+        @if let Some(sleeps) = &recording.sleeps { (sleeps::sections(sleeps, top)?) }
+    };
+    Ok(document(title, &body))
+}
+
+fn document(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -45,16 +57,12 @@ pub fn page(recording: &Recording, top: usize) -> Result<String> {
                     input #search type="search" aria-label="Search"
                         placeholder="Search functions, files, tasks";
                 }
-                main {
-                    (runs(recording))
-                    @if has_stacks { (stacks::sections(recording, top)?) }
-                    @if let Some(sleeps) = &recording.sleeps { (sleeps::sections(sleeps, top)?) }
-                }
+                main { (body) }
                 script { (PreEscaped(include_str!("html/page.js"))) }
             }
         }
     };
-    Ok(page.into_string())
+    page.into_string()
 }
 
 fn runs(recording: &Recording) -> Markup {

@@ -58,7 +58,10 @@ pub fn usage(recording: &Recording, usage: Usage) -> String {
     let run = &recording.runs[usage.run];
     let (name, used, size) = (usage.stack.name(), usage.depth, run.stack_size);
     let (share, left) = (percent(used, size), left(used, size));
-    if left < 0 && used - size <= run.random_offset.unwrap_or(0) {
+    if !run.through.is_empty() && left >= 0 {
+        let through = run.through.join(" ");
+        format!("Through {through}, the {name} stack used {used} of {size} bytes ({share}).")
+    } else if left < 0 && used - size <= run.random_offset.unwrap_or(0) {
         format!(
             "The {name} stack can overflow: with the largest random offset, {used} bytes exceed \
              {size} by {}.",
@@ -148,6 +151,9 @@ pub fn run(run: &Run) -> String {
             terminal::shortened(&run.command.join(" "), 100)
         ));
     }
+    if !run.through.is_empty() {
+        parts.push(format!("through {}", run.through.join(" ")));
+    }
     parts.extend(
         run.elapsed_us
             .map(|elapsed| time(elapsed.saturating_mul(1000))),
@@ -207,10 +213,14 @@ pub fn largest_frames<'a>(rows: impl IntoIterator<Item = &'a Row>) -> String {
     let mut rows = Vec::from_iter(rows);
     rows.retain(|row| !row.location.is_random_offset());
     rows.sort_by_key(|row| Reverse(row.size));
-    let frames = rows
-        .iter()
-        .take(3)
-        .map(|row| format!("{} {}", names::brief(&row.location.function), row.size));
+    let frames = rows.iter().take(3).map(|row| {
+        let module = (row.location.module.as_ref()).map_or(String::new(), |it| format!(" [{it}]"));
+        format!(
+            "{}{module} {}",
+            names::brief(&row.location.function),
+            row.size
+        )
+    });
     frames.collect::<Vec<_>>().join(", ")
 }
 
@@ -311,6 +321,11 @@ pub fn notes(recording: &Recording) -> Vec<String> {
             ));
         }
         notes.extend(run.notes.iter().map(|note| format!("{label}{note}")));
+        if let Some(peak) = run.system_peak {
+            notes.push(format!(
+                "{label}The highest peak in the whole system was {peak} bytes."
+            ));
+        }
         let uses_size = recording.chains.iter().any(|chain| chain.run == index)
             || recording
                 .backtraces

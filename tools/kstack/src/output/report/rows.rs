@@ -4,7 +4,7 @@
 
 use crate::model::cycle;
 use crate::model::recording::{
-    Backtrace, BacktraceFrame, Chain, Location, MAX_ROWS, Row, Variable,
+    Backtrace, BacktraceFrame, Chain, Location, MAX_ROWS, OnTop, Row, Variable,
 };
 use crate::model::source::SourceFrame;
 
@@ -22,8 +22,8 @@ pub struct ShownRow<'a> {
     pub turns: usize,
     /// The bytes of all those frames.
     pub bytes: u64,
-    /// Describes the cycle whose first turn ends with this row.
-    pub cycle: Option<String>,
+    /// Describes the rows that end with this one: a cycle's first turn, or what landed on top.
+    pub remark: Option<String>,
 }
 
 impl<'a> ShownRow<'a> {
@@ -42,7 +42,7 @@ impl<'a> ShownRow<'a> {
             locals,
             turns: 1,
             bytes: size.unwrap_or(0),
-            cycle: None,
+            remark: None,
         }
     }
 
@@ -79,10 +79,19 @@ impl<'a> ShownRow<'a> {
 }
 
 pub fn of_chain(chain: &Chain, stack_size: u64) -> Vec<ShownRow<'_>> {
-    fold(
-        chain.rows.iter().map(ShownRow::of_row).collect(),
-        stack_size,
-    )
+    let mut rows = Vec::from_iter(chain.rows.iter().map(ShownRow::of_row));
+    if let Some(OnTop {
+        rows: count,
+        bytes,
+        cause,
+    }) = OnTop::of(&chain.rows)
+    {
+        let below = chain.depth - bytes;
+        rows[count - 1].remark = Some(format!(
+            "^ {cause} on top: {bytes} bytes, and {below} without it"
+        ));
+    }
+    fold(rows, stack_size)
 }
 
 pub fn of_peak(frames: &[BacktraceFrame], stack_size: u64) -> Vec<ShownRow<'_>> {
@@ -179,7 +188,7 @@ pub fn fold(rows: Vec<ShownRow<'_>>, stack_size: u64) -> Vec<ShownRow<'_>> {
             is_exact: is_whole,
         };
         if let Some(last) = folded.last_mut() {
-            last.cycle = Some(describe(frames, cycle.length, room));
+            last.remark = Some(describe(frames, cycle.length, room));
         }
         next = cycle.end();
     }

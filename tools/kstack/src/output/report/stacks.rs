@@ -5,26 +5,33 @@
 use std::io::{Result, Write};
 
 use super::rows::{self, ShownRow};
-use super::{backtraces, peaks, phrases, write_omitted_count};
+use super::{Findings, backtraces, coverage, layers, peaks, phrases, write_omitted_count};
 use crate::model::recording::{Chain, Recording, Stack};
 use crate::output::terminal::Align::{Left, Right};
 use crate::output::terminal::{BAD, BOLD, Output, PLAIN, Table, WARNING};
 
-pub fn write(recording: &Recording, top: usize, out: &mut Output) -> Result<()> {
+pub fn write(
+    recording: &Recording,
+    findings: &Findings,
+    top: usize,
+    out: &mut Output,
+) -> Result<()> {
     write_log(recording, top, out)?;
     let deepest: Vec<&Chain> = recording.deepest_chains().collect();
     if deepest.is_empty() && !recording.has_log() {
-        writeln!(out, "\nNo call was recorded.")?;
+        let patterns = recording.through().join(" ");
+        let through = if patterns.is_empty() { "" } else { " through " };
+        writeln!(out)?;
+        out.line(PLAIN, &format!("No call{through}{patterns} was recorded."))?;
     }
     for chain in &deepest {
         let title = format!("Deepest {} stack", chain.stack.name());
         write_chain(recording, &title, chain, out)?;
     }
-    let mut others = recording.top_chains(top);
-    let shown = others.len();
-    others.retain(|&chain| !deepest.iter().any(|&first| std::ptr::eq(first, chain)));
+    let shown = recording.top_chains(top);
+    let is_other = |chain: &Chain| !deepest.iter().any(|&first| std::ptr::eq(first, chain));
     if top == usize::MAX {
-        for chain in &others {
+        for chain in shown.iter().filter(|it| is_other(it)) {
             write_chain(
                 recording,
                 &format!("Another {} stack", chain.stack.name()),
@@ -33,8 +40,13 @@ pub fn write(recording: &Recording, top: usize, out: &mut Output) -> Result<()> 
             )?;
         }
     }
-    write_runners_up(recording, &others, out)?;
-    write_omitted_count(out, recording.chains.len(), shown, "chains")?;
+    write_runners_up(recording, &shown, is_other, out)?;
+    write_omitted_count(out, recording.chains.len(), shown.len(), "chains")?;
+    if let Some(sentence) = layers::deepest_by_module(recording) {
+        writeln!(out)?;
+        out.line(PLAIN, &sentence)?;
+    }
+    (findings.coverage.iter()).try_for_each(|it| coverage::write(it, top, out))?;
     peaks::write(recording, out)?;
     write_summary(recording, out)
 }
@@ -51,7 +63,11 @@ fn write_chain(recording: &Recording, title: &str, chain: &Chain, out: &mut Outp
         &rows::of_chain(chain, recording.stack_size(chain)),
         "LOCATION",
         out,
-    )
+    )?;
+    match layers::of(chain, usize::MAX).as_str() {
+        "" => Ok(()),
+        layers => out.line(PLAIN, &format!("By layer: {layers}")),
+    }
 }
 
 /// Writes the backtraces and the threads' peaks of a kernel's log.
@@ -132,24 +148,31 @@ pub(super) fn write_rows(
                 phrases::locals(row.locals),
             ],
         );
-        if let Some(cycle) = &row.cycle {
-            table.remark(WARNING, cycle.clone());
+        if let Some(remark) = &row.remark {
+            table.remark(WARNING, remark.clone());
         }
     }
     table.write(out)
 }
 
-fn write_runners_up(recording: &Recording, chains: &[&Chain], out: &mut Output) -> Result<()> {
-    if chains.is_empty() {
+/// Writes a line for each of `chains` that `is_listed`.
+fn write_runners_up(
+    recording: &Recording,
+    chains: &[&Chain],
+    is_listed: impl Fn(&Chain) -> bool,
+    out: &mut Output,
+) -> Result<()> {
+    if !chains.iter().any(|it| is_listed(it)) {
         return Ok(());
     }
     let mut table = Table::new([
         ("DEPTH", Right),
         ("STACK", Left),
         ("IN", Left),
-        ("LARGEST FRAMES", Left),
+        ("BY LAYER", Left),
+        ("FRAMES THAT DEEPER CHAINS LACK", Left),
     ]);
-    for chain in chains {
+    for (index, chain) in chains.iter().enumerate().filter(|(_, it)| is_listed(it)) {
         let owner = phrases::owner(recording, chain);
         table.row(
             PLAIN,
@@ -157,7 +180,8 @@ fn write_runners_up(recording: &Recording, chains: &[&Chain], out: &mut Output) 
                 chain.depth.to_string(),
                 chain.stack.name().to_owned(),
                 owner,
-                phrases::largest_frames(&chain.rows),
+                layers::of(chain, 3),
+                layers::distinct_frames(chain, &chains[..index]),
             ],
         );
     }

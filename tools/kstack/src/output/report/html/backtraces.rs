@@ -6,14 +6,14 @@ use maud::{Markup, html};
 
 use super::omitted_count;
 use super::stacks::{Labels, bar, table};
-use crate::model::recording::{Backtrace, Recording};
+use crate::model::recording::{Backtrace, OwnCode, Recording};
 use crate::output::report::{backtraces, rows};
 use crate::output::terminal::escaped;
 
 /// How many backtraces are open when the page loads.
 const OPEN: usize = 3;
 
-pub fn sections(recording: &Recording, top: usize) -> Markup {
+pub fn sections(recording: &Recording, own: &OwnCode, top: usize) -> Markup {
     let count = recording.logged_threads().count();
     html! {
         @if !recording.backtraces.is_empty() {
@@ -21,7 +21,7 @@ pub fn sections(recording: &Recording, top: usize) -> Markup {
                 h2 { "Backtraces" }
                 @for wait in backtraces::waits(recording) { p .note { (escaped(&wait)) } }
                 @for (index, backtrace) in backtraces::top(recording, top).into_iter().enumerate() {
-                    details .backtrace.item open[index < OPEN] { (entry(recording, backtrace)) }
+                    details .backtrace.item open[index < OPEN] { (entry(recording, own, backtrace)) }
                 }
                 (omitted_count(recording.backtraces.len(), top, "backtraces"))
             }
@@ -46,15 +46,15 @@ pub fn sections(recording: &Recording, top: usize) -> Markup {
     }
 }
 
-fn entry(recording: &Recording, backtrace: &Backtrace) -> Markup {
+fn entry(recording: &Recording, own: &OwnCode, backtrace: &Backtrace) -> Markup {
     let stack_size = recording.runs[backtrace.run].stack_size;
     let chain = rows::as_chain(backtrace, stack_size);
     html! {
         summary {
             b { (escaped(&backtraces::title(recording, backtrace))) }
-            @if chain.depth > 0 { (bar(&chain, stack_size.max(chain.depth), Labels::Shown)) }
+            @if chain.depth > 0 { (bar(&chain.rows, own, stack_size.max(chain.depth), Labels::Shown)) }
         }
-        (table(&rows::of_backtrace(backtrace, stack_size), "Location"))
+        (table(&rows::of_backtrace(backtrace, stack_size), own, "Location"))
         @if let Some(caveat) = backtraces::caveat(recording, backtrace) { p .note { (caveat) } }
     }
 }

@@ -5,14 +5,16 @@
 use anyhow::Result;
 use maud::{Markup, html};
 
-use super::{backtraces, flame_graph, omitted_count, width};
-use crate::model::recording::{Chain, Peak, Recording, Stack, Usage};
+use super::{backtraces, findings, flame_graph, omitted_count, width};
+use crate::model::recording::{Chain, OwnCode, Peak, Recording, Row, Stack, Usage};
 use crate::output::report::flame::{FlameGraph, SIZE_CLASSES, size_class};
-use crate::output::report::phrases;
 use crate::output::report::rows::{self, ShownRow};
+use crate::output::report::{Findings, layers, phrases};
 use crate::output::terminal::escaped;
 
 const THREADS: usize = 10;
+/// More chains side by side would be too narrow to read.
+const FLAME_COLUMNS: usize = 5;
 
 /// How many labels fit side by side in a bar.
 const MAX_LABELS: u64 = 25;
@@ -24,25 +26,28 @@ pub(super) enum Labels {
     Hidden,
 }
 
-pub fn sections(recording: &Recording, top: usize) -> Result<Markup> {
+pub fn sections(recording: &Recording, found: &Findings, top: usize) -> Result<Markup> {
+    let own = &found.own;
     Ok(html! {
         @for sentence in phrases::overflows(recording) {
             p .note { strong { (escaped(&sentence)) } }
         }
-        @for usage in recording.usages() { (card(recording, usage)) }
-        @for beyond in recording.peaks_beyond_chains() { (peak(recording, beyond)) }
-        (backtraces::sections(recording, top))
-        @if !recording.chains.is_empty() || !recording.has_log() { (deepest_chains(recording, top)) }
+        @for usage in recording.usages() { (card(recording, own, usage)) }
+        @for beyond in recording.peaks_beyond_chains() { (peak(recording, own, beyond)) }
+        (backtraces::sections(recording, own, top))
+        @if !recording.chains.is_empty() || !recording.has_log() { (deepest_chains(recording, own, top)) }
+        @for coverage in &found.coverage { (findings::entry_points(recording, own, coverage)) }
+        (findings::predictions(&found.predictions, own))
         (flame_graph(
-            "Flame graph of the chains",
-            "A box is as wide as the bytes in and below its frame, summed over the chains.",
-            &FlameGraph::of_stacks(recording, top),
+            "Flame graph of the deepest chains",
+            "Each column is one chain. A box is as wide as the bytes in and below its frame.",
+            &FlameGraph::of_stacks(recording, top.min(FLAME_COLUMNS)),
         )?)
         @if !recording.histogram.is_empty() { (threads(recording)) }
     })
 }
 
-fn deepest_chains(recording: &Recording, top: usize) -> Markup {
+fn deepest_chains(recording: &Recording, own: &OwnCode, top: usize) -> Markup {
     let chains = recording.top_chains(top);
     html! {
         section {
@@ -58,15 +63,20 @@ fn deepest_chains(recording: &Recording, top: usize) -> Markup {
                         ", " span class={ "key size" (class) } {} "from " (from)
                     }
                     " bytes."
+                    @if chains.iter().flat_map(|it| &it.rows).any(|row| own.has(&row.location)) {
+                        " " span .key.own {} "Your own code."
+                    }
                 }
             }
-            @for chain in &chains { (chain_entry(recording, chain)) }
+            @for (index, chain) in chains.iter().enumerate() {
+                (chain_entry(recording, own, chain, &chains[..index]))
+            }
             (omitted_count(recording.chains.len(), chains.len(), "chains"))
         }
     }
 }
 
-fn card(recording: &Recording, Usage { run, stack, depth }: Usage) -> Markup {
+fn card(recording: &Recording, own: &OwnCode, Usage { run, stack, depth }: Usage) -> Markup {
     let run = &recording.runs[run];
     let size = run.stack_size;
     let has_overflowed =
@@ -87,31 +97,37 @@ fn card(recording: &Recording, Usage { run, stack, depth }: Usage) -> Markup {
                 }
             }
             @if let Some(chain) = recording.chains_on(stack).next() {
-                (bar(chain, depth, Labels::Shown))
+                (bar(&chain.rows, own, size.max(depth), Labels::Shown))
             }
         }
     }
 }
 
-fn peak(recording: &Recording, peak: &Peak) -> Markup {
+fn peak(recording: &Recording, own: &OwnCode, peak: &Peak) -> Markup {
     html! {
         section {
             p { (escaped(&phrases::peak(recording, peak))) }
             @if !peak.inferred.is_empty() {
-                (table(&rows::of_peak(&peak.inferred, recording.runs[peak.run].stack_size), "Inferred location"))
+                (table(&rows::of_peak(&peak.inferred, recording.runs[peak.run].stack_size), own, "Inferred location"))
             }
             @if let Some(advice) = phrases::peak_advice(peak) { p .caption { (advice) } }
         }
     }
 }
 
-/// The frames of `chain` from the outermost, in a bar that stands for `scale` bytes.
-pub(super) fn bar(chain: &Chain, scale: u64, labels: Labels) -> Markup {
+/// The `rows` from the outermost, in a bar that stands for `scale` bytes.
+pub(super) fn bar<'a>(
+    rows: impl IntoIterator<Item = &'a Row, IntoIter: DoubleEndedIterator>,
+    own: &OwnCode,
+    scale: u64,
+    labels: Labels,
+) -> Markup {
     html! {
         span .bar {
-            @for row in chain.rows.iter().rev().filter(|row| row.size > 0) {
+            @for row in rows.into_iter().rev().filter(|row| row.size > 0) {
                 @let name = row.location.name();
-                span class={ "frame size" (size_class(row.size)) } style=(width(row.size, scale))
+                span .frame.{ "size" (size_class(row.size)) }.own[own.has(&row.location)]
+                    style=(width(row.size, scale))
                     title={ (escaped(&name)) ": " (row.size) " bytes" } {
                     @if labels == Labels::Shown && row.size * MAX_LABELS >= scale {
                         span { b { (row.size) } br; (escaped(&name)) }
@@ -122,7 +138,7 @@ pub(super) fn bar(chain: &Chain, scale: u64, labels: Labels) -> Markup {
     }
 }
 
-fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
+fn chain_entry(recording: &Recording, own: &OwnCode, chain: &Chain, deeper: &[&Chain]) -> Markup {
     let scale = recording.stack_size(chain).max(chain.depth);
     html! {
         details .chain.item {
@@ -132,16 +148,18 @@ fn chain_entry(recording: &Recording, chain: &Chain) -> Markup {
                     @if chain.stack == Stack::Interrupt { span .tag { "interrupt" } " " }
                     (escaped(&phrases::owner(recording, chain)))
                 }
-                (bar(chain, scale, Labels::Hidden))
-                span .what { (escaped(&phrases::largest_frames(&chain.rows))) }
+                (bar(&chain.rows, own, scale, Labels::Hidden))
+                span .what { (escaped(&layers::distinct_frames(chain, deeper))) }
             }
-            (table(&rows::of_chain(chain, recording.stack_size(chain)), "Location"))
+            @let layers = layers::of(chain, usize::MAX);
+            @if !layers.is_empty() { p .caption { "By layer: " (escaped(&layers)) } }
+            (table(&rows::of_chain(chain, recording.stack_size(chain)), own, "Location"))
         }
     }
 }
 
 /// A chain's table, with `heading` above its locations.
-pub(super) fn table(rows: &[ShownRow<'_>], heading: &str) -> Markup {
+pub(super) fn table(rows: &[ShownRow<'_>], own: &OwnCode, heading: &str) -> Markup {
     let has_depths = rows.iter().any(|row| row.depth.is_some());
     let has_source = rows
         .iter()
@@ -158,7 +176,7 @@ pub(super) fn table(rows: &[ShownRow<'_>], heading: &str) -> Markup {
                         td {} td {} td { "(inlined) " (escaped(&function)) } td { (escaped(&line)) } td {}
                     }
                 }
-                tr .turn[row.turns > 1] {
+                tr .turn[row.turns > 1].own[own.has(&row.location)] {
                     td .number { (row.depth_cell()) }
                     td .number { (row.size_cell()) }
                     td {
@@ -176,8 +194,8 @@ pub(super) fn table(rows: &[ShownRow<'_>], heading: &str) -> Markup {
                         }
                     }
                 }
-                @if let Some(cycle) = &row.cycle {
-                    tr .turn { td {} td {} td colspan=(if has_source { 3 } else { 1 }) { b { (cycle) } } }
+                @if let Some(remark) = &row.remark {
+                    tr .turn { td {} td {} td colspan=(if has_source { 3 } else { 1 }) { b { (remark) } } }
                 }
             }
         }
