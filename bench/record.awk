@@ -27,4 +27,13 @@ END {
 	split("file fork pipe", loops)
 	for (i = 1; i <= 3; i++) row(loops[i], "later")
 	for (i = 1; i <= 3; i++) row(loops[i], "first")
+
+	printf "\n%-32s %9s %12s %12s   %s\n", "--through", "C tracer", "a module", "shmem_*", "target"
+	for (i = 1; i <= 3; i++) {
+		peer = percent("c", loops[i], "later")
+		idle = percent("idle", loops[i], "later")
+		busy = percent("busy", loops[i], "later")
+		printf "%-32s %+8.1f%% %+11.1f%% %+11.1f%%   %s\n", loops[i] ", later", peer, idle, busy,
+			idle < peer && busy < peer ? "meets it" : "MISSES it"
+	}
 }
