@@ -106,7 +106,10 @@ largest_offset() {
 }
 
 own_frames() {
-	exits 0 kstack record --sleeps --limit "$((4096 + RANDOM_OFFSET))" -- true
+	local limit=4096
+	# There an interrupt first saves the registers, and starts its handler, on the task's stack.
+	has_config !ARM64 || limit=5120
+	exits 0 kstack record --sleeps --limit "$((limit + RANDOM_OFFSET))" -- true
 	has_config RUST_STACK_TRACER || exits 0 kstack check --limit 1024 \
 		"$(find "/lib/modules/$(uname -r)/" -name 'rust_stack_tracer.ko*')"
 }

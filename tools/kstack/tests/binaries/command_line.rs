@@ -56,10 +56,9 @@ fn a_closed_pipe_changes_no_exit_status() {
         drop(reader);
         let mut command = scratch.command(&format!("kstack {arguments}"));
         let output = command.stdout(writer).output().unwrap();
-        assert_eq!(
-            (output.status.code(), &output.stderr[..]),
-            (Some(status), &b""[..])
-        );
+        let said = String::from_utf8(output.stderr).unwrap();
+        let complaint = said.lines().find(|line| !line.contains(": error: '"));
+        assert_eq!((output.status.code(), complaint), (Some(status), None));
     }
 }
 

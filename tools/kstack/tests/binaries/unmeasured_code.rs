@@ -37,8 +37,9 @@ fn set_age(scratch: &Scratch, name: &str, seconds: u64) {
 #[track_caller]
 fn assert_fails_on(scratch: &Scratch, arguments: &str, function: &str) {
     let (report, notes) = scratch.expect(1, &format!("kstack check {arguments}"));
+    let is_finding = |line: &str| line.contains(": error: '");
     assert!(
-        report.contains(function) && notes.is_empty(),
+        report.contains(function) && !notes.is_empty() && notes.lines().all(is_finding),
         "{report}{notes}"
     );
 }
