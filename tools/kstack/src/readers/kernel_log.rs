@@ -177,6 +177,10 @@ impl Parser {
             // A second message about one overflow says less than the first.
             if report.has_backtrace && self.pending.overflow.is_none() {
                 self.pending.overflow = Some(report);
+                // A report's own registers follow its first line.
+                self.pending.instruction_pointer = None;
+                self.pending.program_counter = None;
+                self.pending.link_register = None;
             }
         } else if let Some(task_line) = task::parse(line) {
             self.read_task(task_line);

@@ -40,6 +40,14 @@ fn assert_has(report: &str, parts: &[&str]) {
 }
 
 #[test]
+fn an_oops_whose_first_line_is_quoted_again_is_one_overflow() {
+    let line = |mark| OOPS.lines().find(|line| line.contains(mark)).unwrap();
+    let (registers, first) = (line("RIP: 0010"), line("guard page was hit"));
+    let log = format!("{OOPS}---[ end trace 0 ]---\n{registers}\nIt began with: {first}\n");
+    assert_eq!(chains(&log), chains(OOPS));
+}
+
+#[test]
 fn an_oops_gets_its_sizes_from_a_list_and_folds_its_cycle() {
     let scratch = with_log(OOPS);
     scratch.write(
