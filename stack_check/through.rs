@@ -133,7 +133,12 @@ impl Through {
             let module = function.module.map_or(0, |it| fnv1a(it.to_bytes()));
             let flags = [
                 (Class::CHOSEN, self.patterns.choose(&function)),
-                (Class::HAS_HOOK, arch::has_hook(function.start)),
+                // Only functions with a hook call `__schedule()`, or else preemption, which is of no
+                // interest. It makes many calls, and stepping over it for each would cost much.
+                (
+                    Class::HAS_HOOK,
+                    arch::has_hook(function.start) || name == b"__schedule",
+                ),
                 (Class::PREEMPTS, PREEMPTION.iter().any(has_part)),
             ];
             let hash = (fnv1a(name) ^ module.rotate_left(16)) & !Class::FLAGS;
