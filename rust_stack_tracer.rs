@@ -15,6 +15,8 @@ mod common;
 #[allow(unsafe_code)]
 mod kapi;
 #[cfg(with_sleep)]
+mod latency;
+#[cfg(with_sleep)]
 mod sleep_info;
 mod stack_check;
 mod tracefs_files;
@@ -38,6 +40,8 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 #[cfg(with_sleep)]
+use latency::Latency;
+#[cfg(with_sleep)]
 use sleep_info::SleepInfo;
 use stack_check::{control::Control, Tracer};
 
@@ -53,6 +57,8 @@ struct RustStackTracer {
     _files: tracefs_files::Files,
     #[cfg(with_sleep)]
     _sleep_files: sleep_info::files::Files,
+    #[cfg(with_sleep)]
+    _latency_file: latency::file::Entry,
     _directory: Directory,
     _on_panic: Notifier<Tracer>,
     _on_stack_overflow: Notifier<Tracer>,
@@ -72,11 +78,15 @@ impl kernel::Module for RustStackTracer {
         let control = Control::new(tracer.clone())?;
         #[cfg(with_sleep)]
         let sleep_info = sleep_info::Running::new(&symbols, &stats)?;
+        #[cfg(with_sleep)]
+        let latency = Latency::new(symbols.clone())?;
 
         let listener = ModuleListener {
             control: control.clone(),
             #[cfg(with_sleep)]
             sleep_info: sleep_info.shared().clone(),
+            #[cfg(with_sleep)]
+            latency: latency.clone(),
             unload_lock: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
         };
         let on_text_change = Notifier::on_text_change(Arc::new(listener, GFP_KERNEL)?)?;
@@ -89,6 +99,8 @@ impl kernel::Module for RustStackTracer {
             _files: tracefs_files::Files::new(&mut directory, &control, &stats)?,
             #[cfg(with_sleep)]
             _sleep_files: sleep_info::files::Files::new(&mut directory, sleep_info.shared())?,
+            #[cfg(with_sleep)]
+            _latency_file: latency::file::create(latency)?,
             _directory: directory,
             _on_panic: on_panic,
             _on_stack_overflow: on_stack_overflow,
@@ -121,11 +133,13 @@ fn apply_parameters(control: &Control) -> Result {
     control.set_enabled(params::enabled().into())
 }
 
-/// Tells both features, which store addresses of other modules' text, when that comes and goes.
+/// Tells the features, which store addresses of other modules' text, when that comes and goes.
 struct ModuleListener {
     control: Arc<Control>,
     #[cfg(with_sleep)]
     sleep_info: Arc<SleepInfo>,
+    #[cfg(with_sleep)]
+    latency: Arc<Latency>,
     /// Modules come and go in parallel, but the filters must hear of them in order.
     unload_lock: Pin<KBox<Mutex<()>>>,
 }
@@ -142,6 +156,8 @@ impl TextListener for ModuleListener {
     fn text_going(&self, range: Range<usize>) {
         let _guard = self.unload_lock.lock();
         let mut names = self.control.symbols().names();
+        #[cfg(with_sleep)]
+        self.latency.text_going(&mut names);
         #[cfg(with_sleep)]
         let in_use = self.sleep_info.text_going(&range, &names);
         #[cfg(not(with_sleep))]

@@ -47,7 +47,10 @@ impl Location {
         }
     }
 
-    #[cfg(CONFIG_ARM64)]
+    #[cfg_attr(
+        CONFIG_X86_64,
+        allow(dead_code, reason = "there only the timers use it")
+    )]
     pub(crate) const fn interrupted_at(address: usize) -> Self {
         Self {
             address,

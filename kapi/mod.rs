@@ -17,4 +17,6 @@ pub(crate) mod sort;
 pub(crate) mod sync;
 #[cfg_attr(not(with_sleep), allow(dead_code))]
 pub(crate) mod task;
+#[cfg(with_sleep)]
+pub(crate) mod timer;
 pub(crate) mod trace;

@@ -18,7 +18,7 @@ healthy() {
 	if has_config PREEMPT_TRACER; then
 		expect_match '^latency preemptoff +ok' stdout
 	else
-		expect_match '^latency preemptoff +missing .*CONFIG_PREEMPT_TRACER' stdout
+		expect_match '^latency preemptoff +partial .*timers.*CONFIG_PREEMPT_TRACER' stdout
 	fi
 }
 

@@ -15,6 +15,8 @@ mod code;
 mod cursor;
 mod instruction;
 mod shape_cache;
+#[cfg(with_sleep)]
+mod unmask;
 mod unwind;
 
 pub(crate) use unwind::Unwinder;
@@ -78,6 +80,12 @@ pub(crate) fn has_hook(start: usize) -> bool {
 
     let mut addresses = [start, start.wrapping_add(instruction::SIZE)].into_iter();
     addresses.any(|address| (kernel_code().0)(address) == Some(SAVE_LINK_REGISTER))
+}
+
+/// Returns whether the code at `address`, which returns to `caller`, has just turned interrupts on.
+#[cfg(with_sleep)]
+pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
+    unmask::follows_unmask(kernel_code().0, address, caller)
 }
 
 /// Returns a saved return address without its pointer authentication code, which varies by task.

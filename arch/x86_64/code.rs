@@ -39,6 +39,25 @@ pub(super) fn byte_at(address: usize) -> Option<u8> {
     u8::try_from(unsafe { bindings::rst_read_code_byte(address) }).ok()
 }
 
+/// Returns a [`byte_at`] for long searches, which reads a block at a time.
+#[cfg(with_sleep)]
+pub(super) fn buffered_reader() -> impl Fn(usize) -> Option<u8> {
+    /// It divides a page, so a block is mapped whole or not at all.
+    const SIZE: usize = 128;
+
+    let block = core::cell::RefCell::new((None, [0; SIZE]));
+    move |address| {
+        let (start, bytes) = &mut *block.try_borrow_mut().ok()?;
+        let wanted = address - address % SIZE;
+        if *start != Some(wanted) {
+            // SAFETY: `bytes` has that size. The helper handles the fault at an unmapped address.
+            let is_read = unsafe { bindings::rst_read_code(bytes.as_mut_ptr(), wanted, SIZE) };
+            *start = is_read.then_some(wanted);
+        }
+        start.and(bytes.get(address % SIZE).copied())
+    }
+}
+
 /// Prints as much of `name+0x1/0x2` as fits. The lookup needs much stack.
 pub(super) fn print_symbol(address: usize, buffer: &mut [u8]) -> &[u8] {
     // SAFETY: The helper writes only within `buffer`, and does not dereference `address`.

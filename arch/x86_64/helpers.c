@@ -47,6 +47,11 @@ int rst_read_code_byte(unsigned long address)
 	return get_kernel_nofault(byte, (u8 *)address) ?: byte;
 }
 
+bool rst_read_code(u8 *buffer, unsigned long address, size_t size)
+{
+	return !copy_from_kernel_nofault(buffer, (void *)address, size);
+}
+
 size_t rst_print_symbol(char *buffer, size_t size, unsigned long address)
 {
 	return scnprintf(buffer, size, "%pS", (void *)address);

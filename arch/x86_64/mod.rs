@@ -14,6 +14,8 @@ mod frame_pointer;
 #[cfg(CONFIG_UNWINDER_ORC)]
 pub(super) mod orc;
 mod redirects;
+#[cfg(with_sleep)]
+mod unmask;
 mod unwind;
 
 pub(super) use code::callee_before;
@@ -47,6 +49,12 @@ pub(super) const CALLER_OFFSET: isize = WORD as isize;
 #[inline]
 pub(crate) fn text_origin() -> usize {
     !0 << 32
+}
+
+/// Returns whether the code at `address`, which returns to `caller`, has just turned interrupts on.
+#[cfg(with_sleep)]
+pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
+    unmask::follows_unmask(code::buffered_reader(), address, caller)
 }
 
 /// Returns the address that a saved return address stands for. x86 does not sign them.

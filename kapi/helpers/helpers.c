@@ -22,6 +22,8 @@
 #include "tracepoint.c"
 
 #ifdef RST_WITH_SLEEP
+#include "interrupt.c"
 #include "sched.c"
 #include "stacktrace_record.c"
+#include "timer.c"
 #endif

@@ -10,6 +10,7 @@ mod arch {
     pub(crate) mod arm64 {
         pub(crate) mod code;
         pub(crate) mod instruction;
+        pub(crate) mod unmask;
     }
     pub(crate) mod layout;
     pub(crate) mod x86_64 {
@@ -17,6 +18,7 @@ mod arch {
             pub(crate) mod last_walk;
             pub(crate) mod rules;
         }
+        pub(crate) mod unmask;
     }
 
     pub(crate) fn text_origin() -> usize {
@@ -54,6 +56,12 @@ mod kapi {
             1 << 30
         }
     }
+}
+
+#[path = "../../../latency"]
+mod latency {
+    pub(crate) mod lateness;
+    pub(crate) mod unscheduled;
 }
 
 #[path = "../../../sleep_info"]

@@ -7,6 +7,7 @@ mod filter_syntax;
 mod function_table;
 mod histogram;
 mod last_walk;
+mod latency;
 mod lru;
 mod random_offset;
 mod runners_up;
@@ -16,6 +17,7 @@ mod task_index;
 mod timeline;
 mod trace;
 mod unloaded;
+mod unmask;
 mod unwind_rules;
 
 use crate::{arch::layout::Location, stack_check::chain::Chain};

@@ -103,6 +103,23 @@ fn record() -> Check {
     }
 }
 
+fn latency(kind: Kind) -> Check {
+    let name = format!("latency {}", kind.name());
+    if !kind.needs_timers() {
+        return Check::of(&name, kind.check());
+    }
+    once_loaded(&name).unwrap_or_else(|| match kind.check() {
+        Ok(()) => {
+            let advice = format!(
+                "the module's timers miss short sections; for those, use {}",
+                kind.options()
+            );
+            Check::new(&name, Status::Partial, advice)
+        }
+        error => Check::of(&name, error),
+    })
+}
+
 fn lockdown() -> Check {
     const NAME: &str = "no lockdown";
     let advice = |mode| format!("it is at `{mode}`; {}", diagnosis::LIFT_LOCKDOWN);
@@ -151,8 +168,7 @@ impl Args {
             record,
             once_loaded("sleep").unwrap_or_else(|| Check::of("sleep", SleepWatch::find())),
         ];
-        let latency = |kind: &Kind| Check::of(&format!("latency {}", kind.name()), kind.check());
-        checks.extend(Kind::value_variants().iter().map(latency));
+        checks.extend(Kind::value_variants().iter().copied().map(latency));
         let report = Report {
             format: JSON_FORMAT,
             release: system::release(),

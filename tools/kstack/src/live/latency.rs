@@ -1,25 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0-only OR MIT
 
-//! Finds the longest stretches for which something held a CPU, with the kernel's own tracers.
+//! Finds the longest stretches for which something held a CPU, with the kernel's own tracers or
+//! the module's timers.
 
 mod critical;
+mod holder;
 mod instance;
 mod softirq;
+pub mod timer;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::workload::{Outcome, Signals, Workload};
-use super::{control, diagnosis};
+use super::{control, diagnosis, system};
 use crate::model::notify::Notify;
 use crate::model::recording::Location;
 use critical::CriticalSections;
 use instance::Instance;
 use softirq::Softirqs;
+use timer::Timers;
 
 /// How often new sections are fetched from the kernel.
 const FETCH_PERIOD: Duration = Duration::from_millis(20);
@@ -50,8 +54,8 @@ impl Kind {
         }
     }
 
-    /// The kernel options that this kind needs.
-    fn options(self) -> &'static str {
+    /// The kernel options that ftrace needs for this kind.
+    pub fn options(self) -> &'static str {
         match self {
             Self::Irqsoff => "CONFIG_IRQSOFF_TRACER",
             Self::Preemptoff => "CONFIG_PREEMPT_TRACER",
@@ -60,9 +64,22 @@ impl Kind {
         }
     }
 
-    /// Fails, with advice, if this kernel cannot trace such sections now.
+    /// Whether it takes the module's timers, because ftrace is not seen to have this tracer.
+    pub fn needs_timers(self) -> bool {
+        let tracers = || control::read(&system::tracefs()?.join("available_tracers")).ok();
+        self != Self::Softirq
+            && !tracers().is_some_and(|all| all.split_whitespace().any(|it| it == self.name()))
+    }
+
+    /// Fails, with advice, if this kernel cannot find such sections now.
     pub fn check(self) -> Result<()> {
-        let (root, name, options) = (diagnosis::tracefs()?, self.name(), self.options());
+        let (name, options) = (self.name(), self.options());
+        if self.needs_timers() {
+            diagnosis::root()?;
+            let context = || format!("ftrace offers no {name} tracer ({options})");
+            return timer::open(self).map(drop).with_context(context);
+        }
+        let root = diagnosis::tracefs()?;
         if self == Self::Softirq {
             ensure!(
                 root.join(softirq::ENTRY_EVENT).exists(),
@@ -70,12 +87,6 @@ impl Kind {
             );
             return Ok(());
         }
-        ensure!(
-            control::read(&root.join("available_tracers"))?
-                .split_whitespace()
-                .any(|t| t == name),
-            "the kernel has no {name} tracer; it needs {options}"
-        );
         // These two settings apply to all instances. Somebody has set them on purpose, so do not
         // change them.
         for (file, needed) in [("tracing_on", 1), ("tracing_thresh", 0)] {
@@ -108,7 +119,10 @@ pub struct Section {
     /// The backtrace at the section's end, innermost first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<Location>,
-    /// A softirq's name.
+    /// Whether the backtrace is from within the section instead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sampled: bool,
+    /// A softirq's name, or `hardirq`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vector: Option<String>,
     /// When a softirq began, by the trace clock.
@@ -129,12 +143,29 @@ impl Section {
     }
 }
 
+/// How well the module's timers could see.
+#[derive(Default, Serialize)]
+pub struct Sampling {
+    /// The timers' period, by which a section may be longer than it is given.
+    #[serde(skip)]
+    pub resolution_us: u64,
+    /// The shortest section that is listed.
+    pub min_us: u64,
+    /// Whether the kernel preempts its own code. If not, all of that has preemption off.
+    pub preemptible: bool,
+    /// How often a timer was late by `min_us` or more for no reason in the kernel's code.
+    pub stalls: u64,
+    pub longest_stall_us: u64,
+}
+
 /// The sections that have been found so far.
 pub struct LongestSections {
     /// One section for each cause. They are sorted longest first when the run is over.
     pub sections: Vec<Section>,
     /// Events that the kernel dropped, and records that changed while they were read.
     pub lost: u64,
+    /// Set if the sections are from the module's timers.
+    pub sampling: Option<Sampling>,
     min_us: u64,
     wanted: usize,
     /// The `wanted` longest durations.
@@ -147,6 +178,7 @@ impl LongestSections {
         Self {
             sections: Vec::new(),
             lost: 0,
+            sampling: None,
             min_us: min.as_micros() as u64,
             wanted,
             longest_durations: BinaryHeap::new(),
@@ -188,27 +220,38 @@ impl LongestSections {
     }
 }
 
-/// A tracer that yields sections, running in kstack's own tracing instance.
+/// A running tracer that yields sections.
 trait SectionSource {
     /// Adds what the kernel has seen since the last call.
     fn fetch(&mut self, longest: &mut LongestSections) -> Result<()>;
+
+    /// Adds the rest.
+    fn finish(&mut self, longest: &mut LongestSections) -> Result<()> {
+        self.fetch(longest)
+    }
 }
 
-/// Runs `workload`, and adds its sections of `kind` to `longest`.
+/// Runs `workload`, and adds its sections of `kind` to `longest`. They come from the module's timers
+/// if those are given a period, and otherwise from ftrace.
 pub fn measure(
     kind: Kind,
+    period: Option<Duration>,
     workload: &Workload,
     longest: &mut LongestSections,
     notify: Notify,
 ) -> Result<Outcome> {
-    kind.check()?;
+    if period.is_none() || kind.needs_timers() {
+        kind.check()?;
+    }
     workload.check()?;
     let signals = Signals::catch()?;
-    let instance = Instance::create(&diagnosis::tracefs()?, notify)?;
-    let mut source: Box<dyn SectionSource> = match kind {
-        Kind::Softirq => Box::new(Softirqs::start(&instance)?),
-        _ => Box::new(CriticalSections::start(
-            &instance,
+    let create_instance = || Instance::create(&diagnosis::tracefs()?, notify);
+    let instance = period.is_none().then(create_instance).transpose()?;
+    let mut source: Box<dyn SectionSource> = match (&instance, kind) {
+        (None, _) => Box::new(Timers::start(kind, period.unwrap_or_default())?),
+        (Some(instance), Kind::Softirq) => Box::new(Softirqs::start(instance)?),
+        (Some(instance), _) => Box::new(CriticalSections::start(
+            instance,
             kind,
             longest.threshold_us(),
         )?),
@@ -217,8 +260,10 @@ pub fn measure(
     while running.continues_after(FETCH_PERIOD) {
         source.fetch(longest)?;
     }
-    instance.write("tracing_on", 0)?;
-    source.fetch(longest)?;
+    if let Some(instance) = &instance {
+        instance.write("tracing_on", 0)?;
+    }
+    source.finish(longest)?;
     longest
         .sections
         .sort_by_key(|section| Reverse(section.duration_us));

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 
 use super::instance::Instance;
-use super::{Kind, LongestSections, Section, SectionSource, parse_task};
+use super::{Kind, LongestSections, Section, SectionSource, holder, parse_task};
 use crate::live::control;
 use crate::model::recording::Location;
 
@@ -19,22 +19,6 @@ const MAXIMUM: &str = "tracing_max_latency";
 /// How often a record is read again if a longer one replaces it meanwhile. That is frequent only at
 /// the start of a run.
 const MAX_READ_ATTEMPTS: usize = 8;
-
-/// The prefixes of functions that only lock, unlock, or trace the masking of interrupts or
-/// preemption for their caller.
-const LOCKING_FUNCTIONS: [&str; 11] = [
-    "trace_hardirqs_",
-    "tracer_hardirqs_",
-    "trace_preempt_",
-    "tracer_preempt_",
-    "preempt_count_",
-    "preempt_latency_",
-    "_raw_",
-    "__raw_",
-    "raw_spin_",
-    "__local_bh_",
-    "local_bh_",
-];
 
 pub struct CriticalSections<'a> {
     instance: &'a Instance,
@@ -114,17 +98,12 @@ fn parse(trace: &str) -> Option<Section> {
     let ended = location("=> ended at:", &mut entries.iter().rev());
     let frames = frames.lines().filter_map(|line| line.strip_prefix(" => "));
     let stack: Vec<Location> = frames.map(Location::from_text).collect();
-    let is_holder = |at: &&Location| {
-        !LOCKING_FUNCTIONS
-            .iter()
-            .any(|start| at.function.starts_with(start))
-    };
     Some(Section {
         duration_us: number("# latency: ")?,
         cpu: number("CPU#")? as u32,
         pid,
         comm,
-        holder: ended.iter().chain(&stack).find(is_holder).cloned(),
+        holder: holder::find(ended.iter().chain(&stack)).cloned(),
         began: location("=> started at:", &mut entries.iter()),
         ended,
         stack,
