@@ -117,8 +117,8 @@ owned_by_descriptor() {
 	expect_between "$(timer_count)" 1 "$(nproc)"
 	expect_error 'another kstack is using the timers' kstack latency irqsoff --resolution 1ms -- true
 	has_config RUST_STACK_TRACER || expect_error rmmod rmmod rust_stack_tracer
-	kill -KILL $pid
-	wait $pid 2>/dev/null || true
+	kill -KILL "$pid"
+	wait "$pid" 2>/dev/null || true
 	expect_equal "$(timer_count)" 0
 	expect_empty patched
 }
