@@ -25,6 +25,13 @@ nested() {
 	expect_equal "$(added driver_chosen) $(added driver_outer)" "$(cat inner) $(cat "$DRIVER")"
 }
 
+after_page_fault() {
+	load_fixture fixture_driver
+	exits 0 kstack record --through driver_faulting -- sh -c \
+		"for turn in 0 0 0 0 0 0 0 1; do echo fault \$turn >$DRIVER; done"
+	expect_equal "$(added driver_faulting)" "$(cat "$DRIVER")"
+}
+
 from_load_to_unload() {
 	local module="$FIXTURES/fixture_driver.ko"
 	exits 0 kstack record --through fixture_driver --module "$module" -- sh -c \
@@ -92,6 +99,7 @@ growth() {
 
 check "--through keeps a function's chains, although deeper ones make the same calls" only_its_chains
 check "an entry point below another has its own bytes, and hides none of the other's" nested
+check "--through keeps the calls that follow a page fault" after_page_fault
 check "--through sees a module from its load, and lists the entry points that never ran" from_load_to_unload
 check "--through follows a Rust module's calls" rust_module
 check "--through sees a task that was inside before the recording" already_inside

@@ -6,80 +6,36 @@
 //! the first call from further out takes the mark away. That needs no unwinding where the caller has a
 //! hook, because that caller's own entry was seen. Callers without one, such as Rust code, are stepped
 //! over by the sizes that their frames had when they were last unwound.
+//!
+//! A mark has the lowest limit of the entry points that it covers, and keeps it when an inner one
+//! returns. So for a call beyond that limit, all frames up to the outermost entry point are stepped over.
 
 pub(crate) mod address_cache;
+mod classes;
 pub(crate) mod entry_points;
 pub(crate) mod patterns;
+mod steps;
 
-use super::{chain::Chain, function_ids::fnv1a};
+use super::chain::{Chain, MAX_ROWS};
 use crate::{
     arch::{
         self,
-        layout::{Location, WORD},
+        layout::Location,
         stack_marks::{Mark, Marking, StackMarks},
         Call, OnStack, StackKind,
     },
     common::stats::Stats,
-    kapi::{
-        alloc::{zeroed_words, Words},
-        kallsyms::NameBuffer,
-        sync::cpu_local::CpuLocal,
-        task::THREAD_SIZE,
-    },
+    kapi::{sync::cpu_local::CpuLocal, task::THREAD_SIZE},
 };
-use address_cache::AddressCache;
+use classes::{Class, Classes};
 use core::ops::Range;
 use entry_points::{AddedBytes, EntryPoint};
 use kernel::{prelude::*, sync::Arc};
 use patterns::Patterns;
+use steps::{Step, Steps};
 
-/// The most frames without a hook that are stepped over. A longer run of them is unwound.
-const MAX_STEPS: usize = 32;
-
-/// Parts of the names of the functions that give the CPU away only if another task wants it.
-const PREEMPTION: [&[u8]; 3] = [b"preempt_schedule", b"cond_resched", b"might_resched"];
-
-/// What is known of the function at an address: three flags below a hash of its name.
-#[derive(Clone, Copy)]
-struct Class(u32);
-
-impl Class {
-    const CHOSEN: u32 = 1;
-    const HAS_HOOK: u32 = 2;
-    const PREEMPTS: u32 = 4;
-    const FLAGS: u32 = 7;
-
-    #[inline]
-    fn has(self, flag: u32) -> bool {
-        self.0 & flag != 0
-    }
-
-    #[inline]
-    fn is_entered_from(self, caller: Self) -> bool {
-        self.has(Self::CHOSEN) && !caller.has(Self::CHOSEN)
-    }
-
-    /// The function's key in [`AddedBytes`].
-    #[inline]
-    fn key(self, kind: StackKind) -> u32 {
-        self.0 & !Self::FLAGS | (1 + kind as u32)
-    }
-}
-
-/// How to get from a return address to the next one: the frame's size above the distance of its
-/// return address from its top.
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Step(u32);
-
-impl Step {
-    /// Only the kernel's entry code calls this function, whose frame has the random offset.
-    const LAST: Self = Self(u32::MAX);
-
-    fn new(size: usize, slot: usize) -> Option<Self> {
-        let half = |bytes| u16::try_from(bytes).ok().map(u32::from);
-        Some(Self(half(size)? << 16 | half(slot)?))
-    }
-}
+/// The most frames that are stepped over. A longer run of them is unwound.
+const MAX_STEPS: usize = 64;
 
 /// What can be told of a call without unwinding it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,13 +46,16 @@ pub(super) enum Verdict {
     Unknown,
 }
 
+/// The classes of a chain's named rows, and after them one without flags.
+type RowClasses = [Class; MAX_ROWS + 1];
+
 pub(super) struct Through {
-    patterns: Patterns,
     pub(super) marks: Arc<StackMarks>,
-    classes: AddressCache<Words<{ address_cache::SLOTS }>>,
-    steps: AddressCache<Words<{ address_cache::SLOTS }>>,
+    classes: Classes,
+    steps: Steps,
     added: AddedBytes,
-    names: CpuLocal<NameBuffer>,
+    /// What [`Self::learn`] leaves for [`Self::store`], so that nothing is looked up under the lock.
+    row_classes: CpuLocal<RowClasses>,
 }
 
 /// The mark that covers both.
@@ -110,49 +69,11 @@ fn merged(known: Option<Mark>, mark: Mark) -> Option<Mark> {
 impl Through {
     pub(super) fn new(patterns: Patterns) -> Result<Self> {
         Ok(Self {
-            patterns,
             marks: Arc::new(StackMarks::new()?, GFP_KERNEL)?,
-            classes: AddressCache::new(zeroed_words()?),
-            steps: AddressCache::new(zeroed_words()?),
+            classes: Classes::new(patterns)?,
+            steps: Steps::new()?,
             added: AddedBytes::new()?,
-            names: CpuLocal::new()?,
-        })
-    }
-
-    #[inline]
-    fn cached_class(&self, address: usize) -> Option<Class> {
-        self.classes.get(address).map(Class)
-    }
-
-    /// A symbol lookup takes much stack.
-    fn class(&self, location: Location) -> Class {
-        let look_up = |names: &mut NameBuffer| {
-            let function = names.function(location.within_function())?;
-            let name = function.name.to_bytes();
-            let has_part = |part: &&[u8]| name.windows(part.len()).any(|own| own == *part);
-            let module = function.module.map_or(0, |it| fnv1a(it.to_bytes()));
-            let flags = [
-                (Class::CHOSEN, self.patterns.choose(&function)),
-                // Only functions with a hook call `__schedule()`, or else preemption, which is of no
-                // interest. It makes many calls, and stepping over it for each would cost much.
-                (
-                    Class::HAS_HOOK,
-                    arch::has_hook(function.start) || name == b"__schedule",
-                ),
-                (Class::PREEMPTS, PREEMPTION.iter().any(has_part)),
-            ];
-            let hash = (fnv1a(name) ^ module.rotate_left(16)) & !Class::FLAGS;
-            Some(
-                (flags.iter().filter(|(_, is_set)| *is_set))
-                    .fold(hash, |all, (flag, _)| all | flag),
-            )
-        };
-        self.cached_class(location.address).unwrap_or_else(|| {
-            let class = self.names.enter(|_, names| look_up(names).unwrap_or(0));
-            Class(class.map_or(0, |class| {
-                self.classes.insert(location.address, class);
-                class
-            }))
+            row_classes: CpuLocal::new()?,
         })
     }
 
@@ -168,10 +89,8 @@ impl Through {
     /// be cached, since any other may have to move a mark.
     #[inline(never)]
     pub(super) fn keeps_mark(&self, call: &Call<'_>) -> bool {
-        let classes = (self.cached_class(call.address())).zip(self.cached_class(call.caller()));
-        classes.is_some_and(|(callee, caller)| {
-            caller.has(Class::HAS_HOOK) && !callee.is_entered_from(caller)
-        })
+        let [callee, caller] = [call.address(), call.caller()].map(|it| self.classes.cached(it));
+        (callee.zip(caller)).is_some_and(|(callee, caller)| callee.keeps_mark(caller))
     }
 
     /// Brings the stack's mark up to date from the caches alone. This takes no lock.
@@ -187,26 +106,41 @@ impl Through {
             Marking::Marked(mark) => Some(mark),
             Marking::Unknown => return None,
         };
+        let exceeded = old.filter(|old| stack.depth() > old.limit);
+        let deepest_end = exceeded.map_or(usize::MAX, |old| old.entered);
         let call = stack.call();
-        let (mut inner, mut address) = (self.cached_class(call.address())?, call.caller());
+        let (mut inner, mut address) = (self.classes.cached(call.address())?, call.caller());
         // `depth` is the bottom of the frame of `outer`.
         let mut depth = stack.depth().checked_sub(arch::LAYOUT.size_at_entry())?;
-        let (mut mark, mut steps) = (None, 0);
+        let (mut mark, mut steps, mut is_on_top, mut is_long) = (None, 0, false, false);
         let outer = loop {
-            let outer = self.cached_class(address)?;
+            let outer = self.classes.cached(address)?;
+            is_on_top |= inner.has(Class::PREEMPTS);
             if inner.is_entered_from(outer) {
-                mark = merged(mark, self.mark_for(inner, kind, depth));
+                let own = self.mark_for(inner, kind, depth);
+                if stack.depth() > own.limit && !is_on_top {
+                    return None;
+                }
+                mark = merged(mark, own);
             }
-            if outer.has(Class::HAS_HOOK) {
-                break outer;
+            if outer.has(Class::ENDS_WALK) {
+                if depth <= deepest_end {
+                    break outer;
+                }
+                is_long = true;
             }
-            let step = Step(self.steps.get(address).filter(|_| steps < MAX_STEPS)?);
-            if step == Step::LAST {
-                depth = 0;
-                break outer;
+            match self.steps.get(address).filter(|_| steps < MAX_STEPS)? {
+                Step::Over { size, slot } => {
+                    depth = depth.checked_sub(size.into())?;
+                    address = stack.any_word(depth + usize::from(slot));
+                }
+                Step::EntryCode { outermost } => {
+                    if depth <= outermost.into() {
+                        depth = 0;
+                    }
+                    break outer;
+                }
             }
-            depth = depth.checked_sub((step.0 >> 16) as usize)?;
-            address = stack.any_word(depth + usize::from(step.0 as u16));
             (inner, steps) = (outer, steps + 1);
         };
 
@@ -214,25 +148,27 @@ impl Through {
         match old.filter(|old| old.entered < depth) {
             Some(old) => mark = merged(mark, old),
             None if outer.has(Class::CHOSEN) => return None,
+            // A realigned frame can mislead a step, and the walk then misses the outermost entry point.
+            None if is_long && mark.map(|it| it.entered) != Some(deepest_end) => return None,
             None => {}
         }
         if mark != old {
             self.marks.set(stack, mark);
         }
-        let Some(mark) = mark else {
-            if steps == 0 {
-                self.marks.skip_unmarked(call);
-            }
-            return Some(Verdict::Outside);
-        };
-        (stack.depth() <= mark.limit).then_some(Verdict::Inside)
+        if mark.is_some() {
+            return Some(Verdict::Inside);
+        }
+        if steps == 0 {
+            self.marks.skip_unmarked(call);
+        }
+        Some(Verdict::Outside)
     }
 
     /// Handles a call that is on no stack of ours, as some in a context switch are.
     pub(super) fn ignore(&self, call: &Call<'_>) {
-        let classes =
-            [call.address(), call.caller()].map(|it| self.class(Location::after_call(it)));
-        if self.keeps_mark(call) && !classes.iter().any(|class| class.has(Class::CHOSEN)) {
+        let [callee, caller] =
+            [call.address(), call.caller()].map(|it| self.classes.get(Location::after_call(it)));
+        if callee.keeps_mark(caller) && !caller.has(Class::CHOSEN) {
             self.marks.skip_unmarked(call);
         }
     }
@@ -240,45 +176,60 @@ impl Through {
     /// Fills the caches from a chain that has just been unwound. Returns whether it has chosen code.
     #[inline(never)]
     pub(super) fn learn(&self, stack: &OnStack<'_>, chain: &Chain) -> bool {
-        let mut has_chosen = false;
-        for (index, row) in chain.rows().enumerate() {
-            let Some(location) = row.location else {
-                continue;
-            };
-            let class = self.class(location);
-            has_chosen |= class.has(Class::CHOSEN);
-            if index > 0 && !location.interrupted && !class.has(Class::HAS_HOOK) {
-                if let Some(step) = self.step_from(stack, chain, index, class) {
-                    self.steps.insert(location.address, step.0);
+        let has_chosen = self.row_classes.enter(|_, classes| {
+            let mut classes = classes.iter_mut();
+            let mut has_chosen = false;
+            let mut inner = None;
+            for (index, row) in chain.rows().enumerate() {
+                let class = row.location.map(|location| self.classes.get(location));
+                if let Some((class, slot)) = class.and_then(|it| Some((it, classes.next()?))) {
+                    has_chosen |= class.has(Class::CHOSEN);
+                    *slot = class;
                 }
+                if let Some((inner, class)) = inner.zip(class) {
+                    self.learn_step(stack, chain, index - 1, inner, class);
+                }
+                // The first row is a function's entry, to which nothing returns.
+                inner = class.filter(|_| index > 0);
             }
-        }
-        has_chosen
+            if let Some(inner) = inner {
+                self.learn_step(stack, chain, chain.len() - 1, inner, Class::default());
+            }
+            if let Some(end) = classes.next() {
+                *end = Class::default();
+            }
+            has_chosen
+        });
+        has_chosen.unwrap_or(false)
     }
 
-    fn step_from(
+    /// Learns the step from row `index`, which has class `own`, to a caller of class `outer`.
+    fn learn_step(
         &self,
         stack: &OnStack<'_>,
         chain: &Chain,
         index: usize,
-        class: Class,
-    ) -> Option<Step> {
-        let is_entry_code = |class: Class| !class.has(Class::CHOSEN | Class::HAS_HOOK);
-        let Some(next) = chain.row(index + 1) else {
-            return is_entry_code(class).then_some(Step::LAST);
-        };
-        let caller = next.location.filter(|caller| !caller.interrupted)?;
-        if index + 2 == chain.len() && is_entry_code(class) && is_entry_code(self.class(caller)) {
-            return Some(Step::LAST);
+        own: Class,
+        outer: Class,
+    ) -> Option<()> {
+        let row = chain.row(index)?;
+        let address = row.location.filter(|it| !it.interrupted)?.address;
+        let may_be_entry_code = |class: Class| !class.has(Class::CHOSEN | Class::ENDS_WALK);
+        match chain.row(index + 1).and_then(|next| next.location) {
+            Some(caller) if caller.interrupted => {
+                may_be_entry_code(own).then(|| self.steps.learn_entry_code(address, 0))
+            }
+            // The frame that has the random offset cannot be stepped over.
+            _ if index + 2 >= chain.len() && may_be_entry_code(own) && may_be_entry_code(outer) => {
+                self.steps.learn_entry_code(address, row.depth);
+                Some(())
+            }
+            caller => self.steps.learn_frame(stack, row, caller?.address),
         }
-        let (top, size) = (next.depth as usize, chain.row(index)?.size as usize);
-        // function_graph and kretprobes replace an address in its slot.
-        let slot = Some(stack.return_slot(top))
-            .filter(|&slot| slot % WORD == 0 && stack.any_word(slot) == caller.address)?;
-        Step::new(size, slot.checked_sub(top)?)
     }
 
-    /// Credits `chain` to each entry point in it, and marks the stack. Needs the lock.
+    /// Credits the chain that this CPU has just learned from to each entry point in it, and marks the
+    /// stack. Needs the lock.
     ///
     /// The chain's depths count the random offset at its largest, and so may exceed the stack's.
     #[inline(never)]
@@ -289,55 +240,45 @@ impl Through {
         chain: &Chain,
         stats: &Stats,
     ) {
-        let depth = chain.depth() as usize;
-        let class_of = |index: usize| {
-            let location = chain.row(index).and_then(|row| row.location);
-            location.map_or(Class(0), |location| self.class(location))
-        };
-        // What lands on top of an entry point comes by chance, and is not its doing.
-        let (mut mark, mut is_on_top) = (None, false);
-        let mut class = class_of(0);
-        for (index, row) in chain.rows().enumerate() {
-            is_on_top |=
-                class.has(Class::PREEMPTS) || row.location.is_some_and(|it| it.interrupted);
-            let caller = match chain.row(index + 1) {
-                Some(next) if next.location.is_none() && index + 2 < chain.len() => {
-                    class_of(index + 2)
+        let mark = self.row_classes.enter(|_, classes| {
+            let named = (chain.rows().enumerate()).filter(|(_, row)| row.location.is_some());
+            let pairs = classes.iter().zip(classes.iter().skip(1));
+            // What lands on top of an entry point comes by chance, and is not its doing.
+            let (mut mark, mut is_on_top) = (None, false);
+            for ((index, row), (&own, &caller)) in named.zip(pairs) {
+                is_on_top |=
+                    own.has(Class::PREEMPTS) || row.location.is_some_and(|it| it.interrupted);
+                if !own.is_entered_from(caller) {
+                    continue;
                 }
-                _ => class_of(index + 1),
-            };
-            let own = core::mem::replace(&mut class, caller);
-            if row.location.is_none() || !own.is_entered_from(caller) {
-                continue;
-            }
-            let entered = row.depth.saturating_sub(row.size) as usize;
-            let added = depth.saturating_sub(entered);
-            let credited = if is_on_top { 0 } else { added };
-            let slot = self.added.raise(own.key(kind), credited);
-            match slot.and_then(|(slot, old)| Some((table.get_mut(slot)?, old))) {
-                Some((entry_point, old)) => {
-                    entry_point.raise_entered(entered);
-                    if credited > old {
-                        entry_point.set_chain(kind, chain, index);
+                let entered = row.depth.saturating_sub(row.size) as usize;
+                let added = (chain.depth() as usize).saturating_sub(entered);
+                let credited = if is_on_top { 0 } else { added };
+                let slot = self.added.raise(own.key(kind), credited);
+                match slot.and_then(|(slot, old)| Some((table.get_mut(slot)?, old))) {
+                    Some((entry_point, old)) => {
+                        entry_point.raise_entered(entered);
+                        if credited > old {
+                            entry_point.set_chain(kind, chain, index);
+                        }
                     }
+                    None => stats.entry_points_dropped.count(),
                 }
-                None => stats.entry_points_dropped.count(),
+                let entered = stack.depth().saturating_sub(added);
+                mark = merged(mark, self.mark_for(own, kind, entered));
             }
-            mark = merged(
-                mark,
-                self.mark_for(own, kind, stack.depth().saturating_sub(added)),
-            );
-        }
+            mark
+        });
         // A chain that could not be unwound may have no entry point, and leaves the mark as it is.
-        if mark.is_some() {
+        if let Ok(mark @ Some(_)) = mark {
             self.marks.set(stack, mark);
         }
     }
 
     /// Forgets the addresses of `going`, which other code may get next.
     pub(super) fn forget(&self, going: &Range<usize>) {
-        self.classes.remove(going);
-        self.steps.remove(going);
+        self.classes.forget(going);
+        self.steps.forget(going);
         self.marks.forget_calls();
     }
 }
