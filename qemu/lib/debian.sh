@@ -75,11 +75,15 @@ ensure_debian_kernel() {
 	locked kernel-debian update_debian_kernel
 }
 
-# Sets DEBIAN_VMLINUX to the image with symbols. Its package is over a gigabyte.
+# Sets DEBIAN_VMLINUX to the image with symbols. Its package is over a gigabyte, so it has a lock of its
+# own, for which no guest waits.
 ensure_debian_vmlinux() {
 	DEBIAN_VMLINUX=$KERNEL_CACHE/vmlinux
-	[[ -f $DEBIAN_VMLINUX ]] ||
-		locked kernel-debian step "Fetching the symbols of Debian's kernel" debian-vmlinux fetch_debian_vmlinux
+	locked debian-vmlinux update_debian_vmlinux
+}
+
+update_debian_vmlinux() {
+	[[ -f $DEBIAN_VMLINUX ]] || step "Fetching the symbols of Debian's kernel" debian-vmlinux fetch_debian_vmlinux
 }
 
 fetch_debian_vmlinux() {
