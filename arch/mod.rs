@@ -120,6 +120,11 @@ impl<'hook> Call<'hook> {
         self.caller
     }
 
+    /// Returns whether ftrace passed the call on, because another tracer shares the function.
+    pub(crate) fn is_through_ftrace(&self) -> bool {
+        self.through_ftrace
+    }
+
     /// Returns whether interrupts are off only because the trampoline has masked them.
     pub(crate) fn masked_interrupts(&self) -> bool {
         self.masked_interrupts

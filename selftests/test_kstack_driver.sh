@@ -32,6 +32,14 @@ after_page_fault() {
 	expect_equal "$(added driver_faulting)" "$(cat "$DRIVER")"
 }
 
+deeper_entry() {
+	load_fixture fixture_driver
+	exits 0 kstack record --through driver_chosen -- sh -c \
+		"for _ in \$(seq 100); do echo lower 0 >$DRIVER; done; echo lower 1 >$DRIVER"
+	expect_equal "$(first function kstack.json)" driver_leaf
+	expect_equal "$(sed '/^Entry points/,$d; /^By layer/,$d' stdout | grep -c ' driver_lower')" 2
+}
+
 from_load_to_unload() {
 	local module="$FIXTURES/fixture_driver.ko"
 	exits 0 kstack record --through fixture_driver --module "$module" -- sh -c \
@@ -100,6 +108,7 @@ growth() {
 check "--through keeps a function's chains, although deeper ones make the same calls" only_its_chains
 check "an entry point below another has its own bytes, and hides none of the other's" nested
 check "--through keeps the calls that follow a page fault" after_page_fault
+check "known calls below a deeper entry are a new maximum, whatever the random offset" deeper_entry
 check "--through sees a module from its load, and lists the entry points that never ran" from_load_to_unload
 check "--through follows a Rust module's calls" rust_module
 check "--through sees a task that was inside before the recording" already_inside

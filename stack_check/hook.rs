@@ -83,7 +83,10 @@ impl Handler for Checker {
         if tracer.is_paused.load(Relaxed) {
             return true;
         }
-        tracer.through.is_none() && self.is_known(call)
+        match &tracer.through {
+            None => self.is_known(call),
+            Some(through) => !call.is_through_ftrace() && self.can_skip_through(through, call),
+        }
     }
 
     #[inline]
@@ -259,7 +262,7 @@ impl Checker {
             if let Some(through) = &tracer.through {
                 through.store(
                     tables.entry_points_mut(),
-                    (kind, stack),
+                    (self.maximum(kind), stack),
                     chain,
                     &tracer.stats,
                 );
@@ -325,8 +328,11 @@ impl Checker {
     #[inline]
     fn cache(&self, calls: &Calls, call: &Call<'_>, kind: StackKind, depth: usize) {
         let limit = kind.of(&self.tracer.limits.known_call).load(Relaxed);
-        if (self.tracer.through.as_ref()).map_or(true, |through| through.keeps_mark(call)) {
-            calls.cache.insert(call, kind, depth.min(limit));
+        match &self.tracer.through {
+            None => calls.cache.insert(call, kind, depth.min(limit)),
+            // The marks catch the deepest chains, of each entry point and of all.
+            Some(through) if through.keeps_mark(call) => calls.cache.insert(call, kind, depth),
+            Some(_) => {}
         }
     }
 

@@ -7,6 +7,9 @@
 //! hook, because that caller's own entry was seen. Callers without one, such as Rust code, are stepped
 //! over by the sizes that their frames had when they were last unwound.
 //!
+//! An entry point's limit is where a call would add more than any before, or could be a new maximum.
+//! It counts from the entry, so the random offset does not blur it.
+//!
 //! A mark has the lowest limit of the entry points that it covers, and keeps it when an inner one
 //! returns. So for a call beyond that limit, all frames up to the outermost entry point are stepped over.
 
@@ -29,7 +32,7 @@ use crate::{
 };
 use classes::{Class, Classes};
 use core::ops::Range;
-use entry_points::{AddedBytes, EntryPoint};
+use entry_points::{AddedBytes, EntryPoint, Usage};
 use kernel::{prelude::*, sync::Arc};
 use patterns::Patterns;
 use steps::{Step, Steps};
@@ -41,9 +44,30 @@ const MAX_STEPS: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
     Outside,
-    /// It may be below chosen code, but adds no more to an entry point than an earlier call did.
-    Inside,
+    /// It may be below chosen code, but is no new maximum and changes nothing for an entry point.
+    Covered,
+    /// The same, provided that its whole chain has been stored before.
+    CoveredIfKnown,
     Unknown,
+}
+
+/// The recording's state for one kind of stack.
+#[derive(Clone, Copy)]
+pub(super) struct Maximum {
+    pub(super) kind: StackKind,
+    pub(super) size: usize,
+    /// The most by which a stored depth exceeds the same chain's on a stack.
+    pub(super) random_span: usize,
+}
+
+impl Maximum {
+    /// The mark for an entry point that was called with `entered` bytes in use, and has had `most`.
+    #[inline]
+    fn mark(self, entered: usize, most: Usage) -> Mark {
+        let room = most.added.min(self.size.saturating_sub(most.entered));
+        let limit = entered.saturating_add(room).min(THREAD_SIZE);
+        Mark { entered, limit }
+    }
 }
 
 /// The classes of a chain's named rows, and after them one without flags.
@@ -77,55 +101,83 @@ impl Through {
         })
     }
 
-    /// The mark for an entry point that was called with `entered` bytes in use.
+    /// The most that an entry point has had. One that the table has no room for can only be a maximum.
     #[inline]
-    fn mark_for(&self, entry_point: Class, kind: StackKind, entered: usize) -> Mark {
-        let added = self.added.get(entry_point.key(kind)).unwrap_or(THREAD_SIZE);
-        let limit = entered.saturating_add(added).min(THREAD_SIZE);
-        Mark { entered, limit }
+    fn most(&self, entry_point: Class, maximum: Maximum, entered: usize) -> Usage {
+        self.added
+            .get(entry_point.key(maximum.kind))
+            .unwrap_or(Usage {
+                entered: entered + maximum.random_span,
+                added: THREAD_SIZE,
+            })
     }
 
     /// Whether the call can never be the first to be seen below an entry point. Only such a call may
     /// be cached, since any other may have to move a mark.
     #[inline(never)]
     pub(super) fn keeps_mark(&self, call: &Call<'_>) -> bool {
-        let [callee, caller] = [call.address(), call.caller()].map(|it| self.classes.cached(it));
-        (callee.zip(caller)).is_some_and(|(callee, caller)| callee.keeps_mark(caller))
+        (self.cached_classes(call)).is_some_and(|(callee, caller)| callee.keeps_mark(caller))
     }
 
-    /// Brings the stack's mark up to date from the caches alone. This takes no lock.
+    /// The classes of the callee and the caller.
     #[inline]
-    pub(super) fn check(&self, kind: StackKind, stack: &OnStack<'_>) -> Verdict {
-        self.try_check(kind, stack).unwrap_or(Verdict::Unknown)
+    fn cached_classes(&self, call: &Call<'_>) -> Option<(Class, Class)> {
+        let callee = self.classes.cached(call.address())?;
+        Some((callee, self.classes.cached(call.caller())?))
     }
 
+    /// Brings the stack's mark up to date from the caches alone. This takes no lock, but an
+    /// interrupt must not see the mark half set.
     #[inline]
-    fn try_check(&self, kind: StackKind, stack: &OnStack<'_>) -> Option<Verdict> {
+    pub(super) fn check(&self, maximum: Maximum, stack: &OnStack<'_>) -> Verdict {
         let old = match self.marks.get(stack) {
             Marking::Unmarked => None,
             Marking::Marked(mark) => Some(mark),
-            Marking::Unknown => return None,
+            Marking::Unknown => return Verdict::Unknown,
         };
+        let Some((callee, caller)) = self.cached_classes(stack.call()) else {
+            return Verdict::Unknown;
+        };
+        let entered = stack.depth().saturating_sub(arch::LAYOUT.size_at_entry());
+        let covers = |old: Mark| old.entered < entered && stack.depth() <= old.limit;
+        let verdict = match old {
+            // Most walks are on an unmarked stack, for which the compiler makes a shorter copy.
+            None => self.walk(maximum, stack, None, (callee, caller)),
+            Some(old) if covers(old) && callee.keeps_mark(caller) => Some(Verdict::Covered),
+            Some(_) => self.walk(maximum, stack, old, (callee, caller)),
+        };
+        verdict.unwrap_or(Verdict::Unknown)
+    }
+
+    /// Steps outwards from a call, with these classes of callee and caller, to find its entry points.
+    #[inline(always)]
+    fn walk(
+        &self,
+        maximum: Maximum,
+        stack: &OnStack<'_>,
+        old: Option<Mark>,
+        (mut inner, mut outer): (Class, Class),
+    ) -> Option<Verdict> {
         let exceeded = old.filter(|old| stack.depth() > old.limit);
         let deepest_end = exceeded.map_or(usize::MAX, |old| old.entered);
-        let call = stack.call();
-        let (mut inner, mut address) = (self.classes.cached(call.address())?, call.caller());
+        let mut address = stack.call().caller();
         // `depth` is the bottom of the frame of `outer`.
         let mut depth = stack.depth().checked_sub(arch::LAYOUT.size_at_entry())?;
         let (mut mark, mut steps, mut is_on_top, mut is_long) = (None, 0, false, false);
-        let outer = loop {
-            let outer = self.classes.cached(address)?;
+        let mut may_be_deeper = false;
+        loop {
             is_on_top |= inner.has(Class::PREEMPTS);
             if inner.is_entered_from(outer) {
-                let own = self.mark_for(inner, kind, depth);
-                if stack.depth() > own.limit && !is_on_top {
+                let most = self.most(inner, maximum, depth);
+                if stack.depth() > depth + most.added && !is_on_top {
                     return None;
                 }
-                mark = merged(mark, own);
+                may_be_deeper |= depth + maximum.random_span > most.entered;
+                mark = merged(mark, maximum.mark(depth, most));
             }
             if outer.has(Class::ENDS_WALK) {
                 if depth <= deepest_end {
-                    break outer;
+                    break;
                 }
                 is_long = true;
             }
@@ -138,11 +190,11 @@ impl Through {
                     if depth <= outermost.into() {
                         depth = 0;
                     }
-                    break outer;
+                    break;
                 }
             }
-            (inner, steps) = (outer, steps + 1);
-        };
+            (inner, outer, steps) = (outer, self.classes.cached(address)?, steps + 1);
+        }
 
         // An entry point that was called from this frame or a deeper one has returned, or is in `mark`.
         match old.filter(|old| old.entered < depth) {
@@ -155,11 +207,14 @@ impl Through {
         if mark != old {
             self.marks.set(stack, mark);
         }
-        if mark.is_some() {
-            return Some(Verdict::Inside);
+        if let Some(mark) = mark {
+            return Some(match may_be_deeper || stack.depth() > mark.limit {
+                true => Verdict::CoveredIfKnown,
+                false => Verdict::Covered,
+            });
         }
         if steps == 0 {
-            self.marks.skip_unmarked(call);
+            self.marks.skip_unmarked(stack.call());
         }
         Some(Verdict::Outside)
     }
@@ -236,10 +291,11 @@ impl Through {
     pub(super) fn store(
         &self,
         table: &mut [EntryPoint],
-        (kind, stack): (StackKind, &OnStack<'_>),
+        (maximum, stack): (Maximum, &OnStack<'_>),
         chain: &Chain,
         stats: &Stats,
     ) {
+        let kind = maximum.kind;
         let mark = self.row_classes.enter(|_, classes| {
             let named = (chain.rows().enumerate()).filter(|(_, row)| row.location.is_some());
             let pairs = classes.iter().zip(classes.iter().skip(1));
@@ -254,7 +310,13 @@ impl Through {
                 let entered = row.depth.saturating_sub(row.size) as usize;
                 let added = (chain.depth() as usize).saturating_sub(entered);
                 let credited = if is_on_top { 0 } else { added };
-                let slot = self.added.raise(own.key(kind), credited);
+                let slot = self.added.raise(
+                    own.key(kind),
+                    Usage {
+                        entered,
+                        added: credited,
+                    },
+                );
                 match slot.and_then(|(slot, old)| Some((table.get_mut(slot)?, old))) {
                     Some((entry_point, old)) => {
                         entry_point.raise_entered(entered);
@@ -265,7 +327,10 @@ impl Through {
                     None => stats.entry_points_dropped.count(),
                 }
                 let entered = stack.depth().saturating_sub(added);
-                mark = merged(mark, self.mark_for(own, kind, entered));
+                mark = merged(
+                    mark,
+                    maximum.mark(entered, self.most(own, maximum, entered)),
+                );
             }
             mark
         });

@@ -63,7 +63,8 @@ impl Checker {
             }
         }
         // With a random offset, a chain at any depth would be unwound again at each larger one.
-        if (may_be_runner_up || random.is_some()) && has_names {
+        // An entry point's chain is asked for at any depth too.
+        if (may_be_runner_up || random.is_some() || tracer.through.is_some()) && has_names {
             // A chain that was only too shallow can become a runner-up when entries are freed.
             let may_be_listed_later = depth > kind.of(&tracer.limits.known_call).load(Relaxed)
                 && insertion != Some(Insertion::Variation);

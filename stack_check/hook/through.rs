@@ -8,21 +8,44 @@ use crate::{
     kapi::sync::cpu_local::HookGuard,
     stack_check::{
         search::Outcome,
-        through::{Through, Verdict},
+        through::{Maximum, Through, Verdict},
         Scratch,
     },
 };
+use core::sync::atomic::Ordering::Relaxed;
 
 impl Checker {
-    /// As [`Handler::examine`](crate::arch::hook::Handler::examine), but for any call at all.
+    /// As [`Handler::can_skip`](crate::arch::hook::Handler::can_skip), with interrupts masked.
+    #[inline(never)]
+    pub(super) fn can_skip_through(&self, through: &Through, call: &Call<'_>) -> bool {
+        let (Some((kind, stack)), Some(calls)) = (call.on_stack(), &self.tracer.calls) else {
+            return false;
+        };
+        match through.check(self.maximum(kind), &stack) {
+            Verdict::Outside => true,
+            Verdict::Covered => self.is_known_call(calls, call, kind, stack.depth()),
+            Verdict::CoveredIfKnown => {
+                stack.depth() <= kind.of(&self.tracer.limits.deepest).load(Relaxed)
+                    && self.is_known_chain(kind, &stack)
+            }
+            Verdict::Unknown => false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn maximum(&self, kind: StackKind) -> Maximum {
+        Maximum {
+            kind,
+            size: self.tracer.max_size(kind),
+            random_span: self.tracer.random_span(kind),
+        }
+    }
+
+    /// As [`Handler::examine`](crate::arch::hook::Handler::examine).
     #[inline(never)]
     pub(super) fn examine_through(&self, through: &Through, call: &Call<'_>) -> Next {
-        let verdict = call
-            .on_stack()
-            .map(|(kind, stack)| through.check(kind, &stack));
-        if verdict == Some(Verdict::Outside)
-            || verdict == Some(Verdict::Inside) && self.is_known(call)
-        {
+        // Interrupts were still on when such a call was offered for skipping.
+        if call.is_through_ftrace() && self.can_skip_through(through, call) {
             return Next::Resume;
         }
         self.under_guard(call, |guard, scratch| {

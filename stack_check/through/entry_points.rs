@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The most bytes that each entry point of the chosen code has added to a stack, with its callees.
+//! How deep each entry point of the chosen code was called, and the most bytes that it and its callees added.
 
 use crate::{
     arch::StackKind,
@@ -20,7 +20,15 @@ const MAX_PROBES: usize = 64;
 struct Slot {
     /// 0 while the slot is free.
     key: AtomicU32,
+    entered: AtomicU32,
     added: AtomicU32,
+}
+
+/// The bytes in use when an entry point was called, and those that came on top.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub(super) entered: usize,
+    pub(super) added: usize,
 }
 
 /// An open-addressed hash table. A key stands for a function on one kind of stack, and is not 0.
@@ -39,16 +47,25 @@ impl AddedBytes {
         slots.find(|(_, slot)| [0, key].contains(&slot.key.load(Relaxed)))
     }
 
-    /// The bytes so far, or `None` if there is no room for `key`.
+    /// The most of each so far, or `None` if there is no room for `key`.
     #[inline]
-    pub(super) fn get(&self, key: u32) -> Option<usize> {
-        Some(self.find(key)?.1.added.load(Relaxed) as usize)
+    pub(super) fn get(&self, key: u32) -> Option<Usage> {
+        let (_, slot) = self.find(key)?;
+        Some(Usage {
+            entered: slot.entered.load(Relaxed) as usize,
+            added: slot.added.load(Relaxed) as usize,
+        })
     }
 
-    /// Returns the index of the key's slot, and the bytes that it had before.
-    pub(super) fn raise(&self, key: u32, added: usize) -> Option<(usize, usize)> {
+    /// Returns the index of the key's slot, and the bytes that it had added before.
+    pub(super) fn raise(
+        &self,
+        key: u32,
+        Usage { entered, added }: Usage,
+    ) -> Option<(usize, usize)> {
         let (index, slot) = self.find(key)?;
         slot.key.store(key, Relaxed);
+        slot.entered.fetch_max(entered as u32, Relaxed);
         Some((index, slot.added.fetch_max(added as u32, Relaxed) as usize))
     }
 }
