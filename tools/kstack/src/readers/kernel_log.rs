@@ -94,6 +94,12 @@ struct Pending {
     frames: Vec<(Stack, BacktraceFrame)>,
     guesses: Vec<(Stack, BacktraceFrame)>,
     has_confirmed_frame: bool,
+    registers: Registers,
+}
+
+/// The registers that a report prints apart from its frames.
+#[derive(Default)]
+struct Registers {
     /// x86's interrupted function, which is on the stack of the next frame.
     instruction_pointer: Option<BacktraceFrame>,
     program_counter: Option<Location>,
@@ -178,9 +184,7 @@ impl Parser {
             if report.has_backtrace && self.pending.overflow.is_none() {
                 self.pending.overflow = Some(report);
                 // A report's own registers follow its first line.
-                self.pending.instruction_pointer = None;
-                self.pending.program_counter = None;
-                self.pending.link_register = None;
+                self.pending.registers = Registers::default();
             }
         } else if let Some(task_line) = task::parse(line) {
             self.read_task(task_line);
@@ -231,7 +235,10 @@ impl Parser {
                     ..Backtrace::default()
                 };
                 // x86 repeats the registers after an oops. Those belong to no later one.
-                self.pending.instruction_pointer = None;
+                // arm64 names the task again between an overflow's registers and its frames.
+                if self.pending.overflow.is_none() {
+                    self.pending.registers = Registers::default();
+                }
             }
             TaskLine::Dumped {
                 task,
@@ -279,9 +286,10 @@ impl Parser {
         let pending = &mut self.pending;
         if let (None, Some(report)) = (pending.section, &pending.overflow) {
             let stack = report.overflow.stack;
-            let registers = pending.program_counter.clone().map(BacktraceFrame::new);
-            let registers = registers.or(pending.instruction_pointer.take());
-            pending.frames.extend(registers.map(|frame| (stack, frame)));
+            let registers = &mut pending.registers;
+            let frame = registers.program_counter.clone().map(BacktraceFrame::new);
+            let frame = frame.or(registers.instruction_pointer.take());
+            pending.frames.extend(frame.map(|frame| (stack, frame)));
             pending.section = Some(Section::On(stack));
         }
         self.end_backtrace();
@@ -338,16 +346,21 @@ impl Pending {
     }
 
     fn add(&mut self, FrameLine { role, frame }: FrameLine) {
+        let registers = &mut self.registers;
         match (role, self.section) {
-            (Role::InstructionPointer, _) => self.instruction_pointer = Some(frame),
+            (Role::InstructionPointer, _) => registers.instruction_pointer = Some(frame),
             // A warning on the way to a panic has registers of its own.
             (Role::ProgramCounter | Role::LinkRegister, None)
-                if self.overflow.is_some() && self.link_register.is_some() => {}
-            (Role::ProgramCounter, None) => self.program_counter = Some(frame.location),
-            (Role::LinkRegister, None) => self.link_register = Some(frame),
+                if self.overflow.is_some() && registers.link_register.is_some() => {}
+            (Role::ProgramCounter, None) => registers.program_counter = Some(frame.location),
+            (Role::LinkRegister, None) => registers.link_register = Some(frame),
             (Role::Frame, Some(Section::On(stack))) => {
                 self.has_confirmed_frame = true;
-                let frames = self.instruction_pointer.take().into_iter().chain([frame]);
+                let frames = registers
+                    .instruction_pointer
+                    .take()
+                    .into_iter()
+                    .chain([frame]);
                 self.frames.extend(frames.map(|frame| (stack, frame)));
             }
             (Role::Guess, Some(Section::On(stack))) => self.guesses.push((stack, frame)),
@@ -364,7 +377,8 @@ impl Pending {
             .or(self.frames.last());
         let last_stack = last_stack.map_or(Stack::Task, |(stack, _)| *stack);
         self.frames.extend(
-            self.instruction_pointer
+            self.registers
+                .instruction_pointer
                 .take()
                 .map(|frame| (last_stack, frame)),
         );
@@ -404,9 +418,10 @@ impl Pending {
         if let Some(handler) = position(&self.frames, OVERFLOW_HANDLER) {
             self.frames.drain(..=handler);
         }
-        let interrupted = (self.frames.iter())
-            .position(|(_, frame)| Some(&frame.location) == self.program_counter.as_ref());
-        if let (Some(index), Some(caller)) = (interrupted, self.link_register.take()) {
+        let interrupted = (self.frames.iter()).position(|(_, frame)| {
+            Some(&frame.location) == self.registers.program_counter.as_ref()
+        });
+        if let (Some(index), Some(caller)) = (interrupted, self.registers.link_register.take()) {
             // The link register points into the function itself once that has made a call.
             let is_own = caller.location.function == self.frames[index].1.location.function;
             let is_listed = self
