@@ -6,6 +6,7 @@
 //! and `printk` for a hundred calls, and no run takes it. So each call that a prediction needs costs
 //! guesses, unless it did happen there, and the deepest chain is sought within budgets of guesses.
 
+mod callers;
 mod calls;
 mod contexts;
 mod graph;
@@ -27,6 +28,7 @@ use crate::model::function::Call;
 use crate::model::names::Pattern;
 use crate::model::recording::{Location, Recording, Stack};
 use crate::readers::program::{FunctionId, Program};
+use callers::Callers;
 use calls::{Calls, Target};
 use contexts::Contexts;
 use graph::Graph;
@@ -35,7 +37,8 @@ pub use listing::{Listed, Part};
 use observed::{Observed, Start};
 pub use seen::Seen;
 
-/// A prediction must go at least this far beyond what was observed.
+/// A prediction must go at least this far beyond what was observed, and so must each call in it that a
+/// function ran without making.
 const MIN_GAIN: u64 = 256;
 /// The most guesses of a chain with high confidence, and with medium.
 const FEW_GUESSES: usize = 6;
@@ -109,6 +112,8 @@ impl<'a> Step<'a> {
 /// A chain that the binaries allow below an observed entry.
 struct Prediction<'a> {
     start: Start<'a>,
+    /// Its callers, innermost first, where no kept chain has them.
+    inferred: Vec<Step<'a>>,
     /// The observed function, then each callee.
     steps: Vec<Step<'a>>,
     depth: u64,
@@ -125,7 +130,7 @@ pub struct Question<'a> {
     pub is_wanted: &'a dyn Fn(FunctionId) -> bool,
 }
 
-/// The calls through pointers that have no known target, and so are in no prediction.
+/// The calls through pointers whose target is not known, and so are in no prediction.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Unresolved {
     /// In the user's own modules.
@@ -182,15 +187,29 @@ impl<'a> Headroom<'a> {
             )
         });
 
+        let callers = Callers::new(program, &seen, &calls);
+        let above = |start: &Start<'a>| {
+            let inferred = callers.of(start);
+            let functions = inferred.iter().map(|step| step.function);
+            (
+                HashSet::from_iter(observed.callers(start).chain(functions)),
+                inferred,
+            )
+        };
         let mut predictions = Vec::new();
         for &start in &starts {
             let unlimited = any_calls.iter().map(|graph| {
                 let steps = graph.worst(start.context.function).steps.into_iter();
                 Vec::from_iter(steps.map(|step| Step::new(program, step.function, step.call)))
             });
-            for steps in graph.deepest(start.context).into_iter().chain(unlimited) {
+            for steps in graph
+                .deepest(start.context, &above(&start).0)
+                .into_iter()
+                .chain(unlimited)
+            {
                 let (start, mut steps) = observed.advance(start, steps);
-                let is_active = |step: &Step<'_>| observed.is_caller(&start, step.function);
+                let (active, inferred) = above(&start);
+                let is_active = |step: &Step<'_>| active.contains(&step.function);
                 if let Some(last) = steps[1..].iter().position(is_active) {
                     steps.truncate(last + 1);
                     steps[last] = Step::new(program, steps[last].function, None);
@@ -200,6 +219,7 @@ impl<'a> Headroom<'a> {
                 if depth >= start.reached() + MIN_GAIN && confidence >= question.confidence {
                     predictions.push(Prediction {
                         start,
+                        inferred,
                         steps,
                         depth,
                         confidence,

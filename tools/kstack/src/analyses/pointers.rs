@@ -73,6 +73,8 @@ pub struct Pointers {
     targets: HashMap<(FunctionId, usize), Targets>,
     /// The functions whose address some variable holds.
     pub stored: BTreeSet<FunctionId>,
+    /// Those that are in a table: a variable that holds more than one function.
+    pub in_tables: BTreeSet<FunctionId>,
 }
 
 /// The indirect calls and the stored pointers of one binary.
@@ -128,8 +130,12 @@ impl Pointers {
             }
         }
         let stored = found.iter().flat_map(|(_, binary)| &binary.stored);
+        let variables =
+            (found.iter()).flat_map(|(_, it)| it.stored.chunk_by(|a, b| a.1.end == b.1.end));
+        let tables = variables.filter(|pointers| pointers.len() > 1);
         Self {
             targets,
+            in_tables: tables.flatten().map(|&(function, _)| function).collect(),
             stored: stored.map(|&(function, _)| function).collect(),
         }
     }

@@ -173,3 +173,149 @@ fn chains_of_observed_calls_come_first() {
     let page = scratch.run("kstack report a.json --vmlinux vmlinux --format html");
     assert!(page.contains("Predictions") && page.contains("6392"));
 }
+
+/// Links functions that each take `bytes` and then run their code. The `sub` is 7 bytes long.
+fn link(scratch: &Scratch, frames: &[(&str, u32, &str)], data: &str) {
+    let frame = |&(name, bytes, code): &(&str, u32, &str)| {
+        function(name, &format!("sub ${},%rsp; {code}; ud2", bytes - 8))
+    };
+    scratch.write(
+        "kernel.s",
+        String::from_iter(frames.iter().map(frame)) + data,
+    );
+    scratch.run(&format!("{X86} -c kernel.s"));
+    scratch.run(&format!("ld.lld -e {} kernel.o -o vmlinux", frames[0].0));
+}
+
+/// The predictions for a recording with these `calls`, and these bytes in use at each function's call.
+fn predict(scratch: &Scratch, entries: &[(&str, u32)], calls: Value) -> Value {
+    record(scratch, &[], None, calls);
+    let mut recording: Value = serde_json::from_slice(&scratch.read("a.json")).unwrap();
+    let entry = |(name, bytes): &(&str, u32)| json!({"function": name, "depth": bytes + 8});
+    recording["functions"] = entries.iter().map(entry).collect();
+    scratch.write("a.json", recording.to_string());
+    scratch.json("headroom a.json --vmlinux vmlinux")
+}
+
+fn deepest(report: &Value) -> &Value {
+    let predictions = list(&report["predictions"]).iter();
+    predictions.max_by_key(|it| number(&it["depth"])).unwrap()
+}
+
+#[test]
+fn callbacks_are_not_paired_with_callers_by_guess() {
+    let frames = [
+        ("clock", 400, "call notify"),
+        ("network", 400, "call notify"),
+        ("notify", 200, "call *%rax"),
+        ("on_clock", 200, "nop"),
+        ("on_network", 3000, "nop"),
+    ];
+    let entries = [
+        ("clock", 5000),
+        ("network", 1000),
+        ("notify", 5400),
+        ("on_clock", 5600),
+        ("on_network", 1600),
+    ];
+    let table = ".data; .type ops,@object; ops: .quad on_clock, on_network; .size ops,16\n";
+    let (one, both) = (json!(["clock+0xc"]), json!(["clock+0xc", "network+0xc"]));
+    for (data, callers, depth, unresolved) in [
+        ("", &both, 4600, 1),
+        ("", &one, 8600, 0),
+        (table, &both, 8600, 0),
+    ] {
+        let scratch = Scratch::with(&[]);
+        link(&scratch, &frames, data);
+        let site = ["notify+0x9"];
+        let calls = json!({"notify": callers, "on_clock": site, "on_network": site});
+        let report = predict(&scratch, &entries, calls);
+        assert_eq!(deepest(&report)["depth"], depth);
+        assert_eq!(report["unresolved_calls"]["below"], unresolved);
+    }
+}
+
+#[test]
+fn callers_are_inferred_and_not_entered_again() {
+    let scratch = Scratch::with(&[]);
+    let frames = [
+        ("copy_up", 2000, "call open_lower"),
+        ("shallow", 400, "call open_lower"),
+        ("open_lower", 400, "call dispatch"),
+        ("dispatch", 200, "call copy_up; call plain"),
+        ("plain", 600, "nop"),
+    ];
+    link(&scratch, &frames, "");
+    let entries = [
+        ("copy_up", 1000),
+        ("shallow", 1200),
+        ("open_lower", 3000),
+        ("dispatch", 3400),
+    ];
+    let calls = json!({
+        "open_lower": ["copy_up+0xc", "shallow+0xc"],
+        "dispatch": ["open_lower+0xc"],
+    });
+    let report = predict(&scratch, &entries, calls);
+    assert_eq!(
+        rows(&deepest(&report)["rows"], &["function", "size", "part"]),
+        [
+            "plain 600 never_ran",
+            "dispatch 200 entered",
+            "open_lower 400 inferred",
+            "copy_up 2000 inferred",
+            "[unknown] 1000 observed"
+        ]
+    );
+}
+
+#[test]
+fn a_call_that_was_not_made_must_add_much() {
+    for (bytes, last) in [(1200, "usual"), (1400, "rare")] {
+        let scratch = Scratch::with(&[]);
+        let frames = [
+            ("top", 400, "call usual; call rare"),
+            ("usual", 1000, "nop"),
+            ("rare", bytes, "call traced"),
+        ];
+        let traced = function("traced", "call __fentry__; ret") + &function("__fentry__", "ret");
+        link(&scratch, &frames, &traced);
+        let calls = json!({"usual": ["top+0xc"]});
+        let report = predict(&scratch, &[("top", 1000)], calls);
+        assert!(rows(&deepest(&report)["rows"], &["function"]).contains(&last.to_owned()));
+    }
+}
+
+#[test]
+fn a_preempted_task_does_not_balance_the_load() {
+    let scratch = Scratch::with(&[]);
+    let frames = [
+        ("schedule", 400, "call pick"),
+        ("preempt_schedule_irq", 400, "call pick"),
+        ("pick", 400, "call sched_balance_rq"),
+        ("sched_balance_rq", 1000, "nop"),
+    ];
+    link(&scratch, &frames, "");
+    for (start, last) in [
+        ("schedule", "sched_balance_rq"),
+        ("preempt_schedule_irq", "pick"),
+    ] {
+        assert_eq!(deepest_below(&scratch, start), last);
+    }
+}
+
+#[test]
+fn an_argument_outlives_a_paravirtual_call() {
+    for (delay, last) in [(0, "run_now"), (500, "queue")] {
+        let scratch = Scratch::with(&[]);
+        let top = format!("mov ${delay},%ecx; call queue");
+        let queue = "call *pv_ops(%rip); test %rcx,%rcx; jne 1f; call run_now; 1: nop";
+        let frames = [
+            ("top", 400, &*top),
+            ("queue", 400, queue),
+            ("run_now", 1000, "nop"),
+        ];
+        link(&scratch, &frames, ".data; pv_ops: .quad 0\n");
+        assert_eq!(deepest_below(&scratch, "top"), last);
+    }
+}

@@ -2,14 +2,14 @@
 
 //! The call graph whose nodes are functions in their contexts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::calls::Calls;
 use super::contexts::{Context, Contexts};
 use super::observed::Start;
 use super::search::{Edge, Node, Search};
-use super::{FEW_GUESSES, MAX_GUESSES, Step};
-use crate::readers::program::Program;
+use super::{FEW_GUESSES, MAX_GUESSES, MIN_GAIN, Step};
+use crate::readers::program::{FunctionId, Program};
 
 /// Every context that the starts can reach, with the deepest chains from each.
 pub struct Graph<'a, 'c> {
@@ -40,11 +40,13 @@ impl<'a, 'c> Graph<'a, 'c> {
             for caller in callers {
                 let function = program.function(caller.function);
                 let targets = known.calls.of(caller.function).iter().enumerate();
+                let targets = targets.filter(|(_, target)| target.is_followed());
                 let edges = targets.filter_map(|(index, target)| {
                     Some(Edge {
                         callee: index_of(known.enter(caller, target)?, &mut contexts),
                         bytes: function.calls[target.call].depth,
                         cost: target.guesses,
+                        penalty: if target.must_gain { MIN_GAIN } else { 0 },
                         call: index,
                     })
                 });
@@ -55,7 +57,7 @@ impl<'a, 'c> Graph<'a, 'c> {
                 });
             }
         }
-        let search = Search::new(&nodes, MAX_GUESSES);
+        let search = Search::new(nodes.clone(), MAX_GUESSES);
         for node in &mut nodes {
             (node.edges).retain(|edge| known.calls.of(node.function)[edge.call].is_observed);
         }
@@ -65,12 +67,16 @@ impl<'a, 'c> Graph<'a, 'c> {
             contexts,
             indexes,
             search,
-            observed: Search::new(&nodes, FEW_GUESSES),
+            observed: Search::new(nodes, FEW_GUESSES),
         }
     }
 
-    /// The deepest chain from `start` for each confidence but the lowest.
-    pub(super) fn deepest(&self, start: Context) -> [Vec<Step<'a>>; 3] {
+    /// The deepest chain from `start` for each confidence but the lowest. It enters none of `callers`.
+    pub(super) fn deepest(
+        &self,
+        start: Context,
+        callers: &HashSet<FunctionId>,
+    ) -> [Vec<Step<'a>>; 3] {
         let step = |(node, target): (usize, Option<usize>)| {
             let function = self.contexts[node].function;
             let target = target.map(|index| self.calls.of(function)[index].clone());
@@ -89,7 +95,8 @@ impl<'a, 'c> Graph<'a, 'c> {
         ];
         searches.map(|(search, budget)| {
             search
-                .path(self.indexes[&start], budget)
+                .path(self.indexes[&start], budget, callers)
+                .into_iter()
                 .map(step)
                 .collect()
         })

@@ -40,6 +40,19 @@ const NEEDS_IO: &[&str] = &[
 ];
 const NEEDS_FS: &[&str] = &["super_cache_scan"];
 const SLEEP: &[&str] = &["__schedule", "schedule"];
+/// A preempted task stays runnable, so its CPU does not go looking for the tasks of others.
+const PREEMPTION: &[&str] = &[
+    "preempt_schedule",
+    "preempt_schedule_irq",
+    "preempt_schedule_notrace",
+    "__cond_resched",
+];
+const BALANCING: &[&str] = &[
+    "sched_balance_newidle",
+    "sched_balance_rq",
+    "newidle_balance",
+    "load_balance",
+];
 
 /// The starts of the names of the page allocator's entries, whose first argument is the flags.
 pub const PAGE_ALLOCATORS: [&str; 2] = ["__alloc_pages", "__alloc_frozen_pages"];
@@ -66,11 +79,12 @@ impl Forbidden {
     const IO: Self = Self(2);
     const FS: Self = Self(4);
     const SLEEP: Self = Self(8);
+    const BALANCING: Self = Self(16);
 
     pub fn on(stack: Stack) -> Self {
         match stack {
             Stack::Task => Self::default(),
-            Stack::Interrupt => Self(u8::MAX),
+            Stack::Interrupt => Self::RECLAIM.and(Self::IO).and(Self::FS).and(Self::SLEEP),
         }
     }
 
@@ -118,18 +132,21 @@ impl Role {
             (NEEDS_IO, Forbidden::IO),
             (NEEDS_FS, Forbidden::FS),
             (SLEEP, Forbidden::SLEEP),
+            (BALANCING, Forbidden::BALANCING),
         ];
-        let needs = needs.iter().find(|(names, _)| names.contains(&name));
-        let forbids_reclaim = [RECLAIM_ENTRIES, IN_RECLAIM, ATOMIC]
-            .iter()
-            .any(|it| it.contains(&name));
+        let forbids = [
+            (RECLAIM_ENTRIES, Forbidden::RECLAIM),
+            (IN_RECLAIM, Forbidden::RECLAIM),
+            (ATOMIC, Forbidden::RECLAIM),
+            (PREEMPTION, Forbidden::BALANCING),
+        ];
+        let find = |lists: &[(&[&str], Forbidden)]| {
+            let list = lists.iter().find(|(names, _)| names.contains(&name));
+            list.map_or(Forbidden::default(), |&(_, found)| found)
+        };
         Self {
-            needs: needs.map_or(Forbidden::default(), |&(_, needs)| needs),
-            forbids: if forbids_reclaim {
-                Forbidden::RECLAIM
-            } else {
-                Forbidden::default()
-            },
+            needs: find(&needs),
+            forbids: find(&forbids),
         }
     }
 

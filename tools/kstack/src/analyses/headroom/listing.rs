@@ -41,6 +41,8 @@ pub struct MarkedRow {
 pub enum Part {
     /// A caller of the observed function.
     Observed,
+    /// A caller that no kept chain has, but that the observed calls and depths point to.
+    Inferred,
     /// The observed function, of which only the entry was seen.
     Entered,
     /// A function that ran, but perhaps not here.
@@ -51,9 +53,15 @@ pub enum Part {
 }
 
 impl Part {
+    /// Whether it is a caller of the observed function.
+    pub fn is_caller(self) -> bool {
+        matches!(self, Self::Observed | Self::Inferred)
+    }
+
     pub fn label(self) -> &'static str {
         match self {
             Self::Observed => "observed",
+            Self::Inferred => "inferred",
             Self::Entered => "entered",
             Self::Predicted => "predicted",
             Self::NeverRan => "never ran",
@@ -65,7 +73,7 @@ impl Part {
 impl Listed {
     /// The rows that the recording does not have.
     pub fn predicted_rows(&self) -> impl Iterator<Item = &Row> {
-        let predicted = self.rows.iter().filter(|it| it.part != Part::Observed);
+        let predicted = self.rows.iter().filter(|it| !it.part.is_caller());
         predicted.map(|marked| &marked.row)
     }
 }
@@ -100,6 +108,7 @@ impl Headroom<'_> {
         let marked = |(index, row): (usize, Row)| {
             let step = entered.checked_sub(index).map(|at| &prediction.steps[at]);
             let part = match step.map(|step| step.function) {
+                None if index <= entered + prediction.inferred.len() => Part::Inferred,
                 None => Part::Observed,
                 Some(id) if self.seen.has_run(id) && index == entered => Part::Entered,
                 Some(id) if self.seen.has_run(id) => Part::Predicted,
@@ -130,12 +139,13 @@ impl Headroom<'_> {
         }
     }
 
-    /// `prediction` as the tracer would show it. Callers that were not kept are one unknown row.
+    /// `prediction` as the tracer would show it. Callers that were neither kept nor inferred are one
+    /// unknown row.
     fn chain(&self, prediction: &Prediction<'_>) -> Chain {
         let Prediction { start, steps, .. } = prediction;
         let mut depth = prediction.depth;
         let mut rows = Vec::new();
-        for step in steps.iter().rev() {
+        for step in steps.iter().rev().chain(&prediction.inferred) {
             rows.push(Row::new(depth, step.bytes, self.location(step)));
             depth -= step.bytes;
         }

@@ -157,10 +157,10 @@ impl<'a> Observed<'a> {
         (Stack::ALL.iter()).any(|&stack| self.deepest.contains_key(&(function, stack)))
     }
 
-    /// Whether `function` is known to be on the stack above `start`.
-    pub fn is_caller(&self, start: &Start<'_>, function: FunctionId) -> bool {
-        let name = self.binaries.program.function(function).symbol();
-        (start.callers().into_iter().flatten()).any(|row| row.location.symbol() == Some(name))
+    /// The functions that a kept chain has above `start`.
+    pub fn callers(&self, start: &Start<'a>) -> impl Iterator<Item = FunctionId> {
+        let rows = start.callers().into_iter().flatten();
+        rows.filter_map(|row| Some(self.binaries.find(start.run, &row.location)?.function))
     }
 
     /// Moves `start` down to the last of `steps` that was observed at exactly the predicted depth,

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::analyses::recorded_binaries::RecordedBinaries;
-use crate::model::function::Callee;
+use crate::model::frame::Kind;
+use crate::model::function::{Call, Callee};
 use crate::model::recording::{Location, OnTop, Recording, Stack};
 use crate::readers::program::{FunctionId, Program};
 
@@ -106,33 +107,77 @@ impl Seen {
         self.functions.contains(&function)
     }
 
-    /// Whether the recording would have a call from `caller` to `callee`, had that been made.
+    /// Whether the recording would show a call from `caller` to `callee`, had that been made. A callee
+    /// without a hook shows by its own calls.
     pub fn would_have_seen(
         &self,
         program: &Program,
         caller: FunctionId,
         callee: FunctionId,
     ) -> bool {
-        self.has_calls && self.has_run(caller) && program.function(callee).is_traceable
+        let is_traceable = |id| program.function(id).is_traceable;
+        let made_no_call = || {
+            let calls = program
+                .function(callee)
+                .calls
+                .iter()
+                .filter(|it| !it.is_tail);
+            let mut callees = calls.filter_map(|call| program.callee(callee, call));
+            !self.has_run(callee) && callees.any(is_traceable)
+        };
+        self.has_calls && self.has_run(caller) && (is_traceable(callee) || made_no_call())
     }
 
-    /// Whether the deepest entry of `callee` was right below that of `caller`, which has `bytes` at the
-    /// call. A run of such calls was on one stack together.
-    pub fn are_deepest_together(&self, caller: FunctionId, bytes: u64, callee: FunctionId) -> bool {
-        /// Realignment can make a frame this much smaller than its most.
-        const SLACK: u64 = 64;
+    pub fn deepest_entry(&self, function: FunctionId, stack: Stack) -> Option<u64> {
+        self.entries.get(&(function, stack)).copied()
+    }
+
+    /// Whether the deepest entry of `callee` was by `call`, right below that of `caller`. A run of such
+    /// calls was on one stack together.
+    pub fn are_deepest_together(
+        &self,
+        program: &Program,
+        (caller, call): (FunctionId, &Call),
+        callee: FunctionId,
+    ) -> bool {
         Stack::ALL.into_iter().any(|stack| {
-            let entries = self
-                .entries
-                .get(&(caller, stack))
-                .zip(self.entries.get(&(callee, stack)));
-            entries.is_some_and(|(outer, inner)| (outer + bytes).abs_diff(*inner) <= SLACK)
+            let entries =
+                (self.deepest_entry(caller, stack)).zip(self.deepest_entry(callee, stack));
+            entries.is_some_and(|(outer, inner)| leads_to(program, (caller, outer), call, inner))
         })
+    }
+
+    /// The functions that just one other was seen to call.
+    pub fn with_one_caller(&self) -> HashSet<FunctionId> {
+        let mut callers = HashMap::new();
+        for (&(caller, _), callees) in &self.calls {
+            for &callee in callees {
+                let only = callers.entry(callee).or_insert(Some(caller));
+                only.take_if(|it| *it != caller);
+            }
+        }
+        (callers.into_iter())
+            .filter_map(|(callee, only)| only.and(Some(callee)))
+            .collect()
     }
 
     pub fn callees(&self, site: Site) -> impl Iterator<Item = FunctionId> {
         self.calls.get(&site).into_iter().flatten().copied()
     }
+}
+
+/// Whether `call` leads to `depth` if its caller was entered with `entry` bytes in use.
+pub fn leads_to(
+    program: &Program,
+    (caller, entry): (FunctionId, u64),
+    call: &Call,
+    depth: u64,
+) -> bool {
+    /// Realignment can make a frame this much smaller than its most.
+    const SLACK: u64 = 64;
+    let is_fixed = program.function(caller).layout.kind == Kind::Fixed;
+    let least = call.depth.saturating_sub(if is_fixed { 0 } else { SLACK });
+    (entry + least..=entry + call.depth).contains(&depth)
 }
 
 fn deepest_entries(

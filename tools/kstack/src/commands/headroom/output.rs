@@ -136,7 +136,7 @@ fn write_rows(listed: &Listed, out: &mut Output) -> Result<()> {
         .chunk_by(|a, b| (a.part, &a.pointer) == (b.part, &b.pointer))
     {
         let (part, pointer) = (marked[0].part, &marked[0].pointer);
-        let is_predicted = !matches!(part, Part::Observed | Part::Entered);
+        let is_predicted = !part.is_caller() && part != Part::Entered;
         let shown = marked.iter().map(|marked| ShownRow::of_row(&marked.row));
         let own_bytes: u64 = marked.iter().map(|marked| marked.row.size).sum();
         for row in rows::fold(

@@ -64,7 +64,8 @@ pub enum Op {
     Branch(Condition, u64),
     Jump(u64),
     JumpThrough(Operand),
-    /// The operand is [`Operand::Other`] for a direct call.
+    /// The operand is [`Operand::Other`] for a direct call, and [`Operand::Address`] for one through
+    /// a global variable.
     Call(Operand),
     Stop,
 }

@@ -320,10 +320,12 @@ impl State {
         0
     }
 
-    pub fn call(&mut self, convention: &Convention, index: usize) {
+    pub fn call(&mut self, convention: &Convention, index: usize, preserves_all: bool) {
         for register in (0..32).filter(|register| convention.preserved >> register & 1 == 0) {
-            let old = std::mem::take(&mut self.registers[register]);
-            self.escape(old.in_frame);
+            self.escape(self.registers[register].in_frame);
+            if !preserves_all {
+                self.registers[register] = Value::default();
+            }
         }
         self.registers[usize::from(convention.result)] = made_at(index);
         self.compared = Value::default();

@@ -62,6 +62,9 @@ pub fn decode(
                 emit(Op::Nop)
             }
             FlowControl::Call => emit(Op::Call(through().unwrap_or(Operand::Other))),
+            FlowControl::IndirectCall if decoded.is_ip_rel_memory_operand() => {
+                emit(Op::Call(Operand::Address))
+            }
             FlowControl::IndirectCall => emit(Op::Call(operand(&decoded, 0, elf))),
             FlowControl::IndirectBranch => emit(Op::JumpThrough(operand(&decoded, 0, elf))),
             FlowControl::UnconditionalBranch if elf.is_feature_test(target) => emit(Op::Nop),

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::stacks::{Labels, bar, table};
 use crate::analyses::coverage::Coverage;
-use crate::analyses::headroom::{Listed, Part};
+use crate::analyses::headroom::Listed;
 use crate::model::recording::{OwnCode, Recording};
 use crate::output::report::{coverage, phrases, rows};
 use crate::output::terminal::{Align, escaped};
@@ -86,7 +86,7 @@ fn prediction(listed: &Listed, own: &OwnCode) -> Markup {
                     th { "Source" } th { "Pointer" }
                 }
                 @for marked in &listed.rows {
-                    tr .turn[marked.part != Part::Observed].own[own.has(&marked.row.location)] {
+                    tr .turn[!marked.part.is_caller()].own[own.has(&marked.row.location)] {
                         td .number { (marked.row.depth) }
                         td .number { (marked.row.size) }
                         td { (marked.part.label()) }
