@@ -18,7 +18,7 @@ use crate::model::function::{Call, Function};
 use crate::readers::binary::Binary;
 use crate::readers::debug_info::Load;
 use crate::readers::elf::Elf;
-use op::{Condition, Convention, Instruction, Op, Operand};
+use op::{Condition, Convention, Instruction, Op};
 use state::{Origin, State};
 
 /// How many arguments are followed: those that x86-64 passes in registers.
@@ -233,9 +233,7 @@ impl<'a> Walk<'a> {
                 Op::Call(pointer) | Op::JumpThrough(pointer) => {
                     let origin = state.read(pointer, index).origin;
                     self.leave(instruction, &state, origin);
-                    // Paravirtual operations, such as masking interrupts, preserve all but the result.
-                    // After any other call through a variable, no code reads what that has changed.
-                    state.call(self.convention, index, pointer == Operand::Address);
+                    state.call(self.convention, index, pointer);
                     instruction.op.falls_through()
                 }
                 Op::Jump(_) => {

@@ -320,7 +320,11 @@ impl State {
         0
     }
 
-    pub fn call(&mut self, convention: &Convention, index: usize, preserves_all: bool) {
+    /// Applies the call of `callee` at `index`.
+    pub fn call(&mut self, convention: &Convention, index: usize, callee: Operand) {
+        // Paravirtual operations, such as masking interrupts, preserve all but the result. After any
+        // other call through a variable, no code reads what that has changed.
+        let preserves_all = callee == Operand::Address;
         for register in (0..32).filter(|register| convention.preserved >> register & 1 == 0) {
             self.escape(self.registers[register].in_frame);
             if !preserves_all {
