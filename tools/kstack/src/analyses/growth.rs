@@ -62,6 +62,22 @@ impl Pair {
     pub fn change(&self) -> Option<i64> {
         Some(self.new? as i64 - self.old? as i64)
     }
+
+    /// Whether it has fewer bytes, and changed code accounts for some of that.
+    pub fn has_shrunk(&self) -> bool {
+        self.change().is_some_and(|change| change < 0) && explained(&self.frames) < 0
+    }
+
+    /// Whether its bytes differ, but only by chance.
+    pub fn is_other_path(&self) -> bool {
+        self.change().is_some_and(|change| change != 0) && self.growth == 0 && !self.has_shrunk()
+    }
+}
+
+/// The change that changed code accounts for.
+fn explained(frames: &[FramePair]) -> i64 {
+    let counted = frames.iter().filter(|it| it.counts);
+    counted.map(FramePair::change).sum()
 }
 
 /// The pairs of chains, with the greatest growth first.
@@ -175,11 +191,6 @@ fn pair(
         });
     }
     frames.reverse();
-    let explained: i64 = frames
-        .iter()
-        .filter(|it| it.counts)
-        .map(FramePair::change)
-        .sum();
     let increase = new.map_or(0, Side::bytes).saturating_sub(rivals_bytes);
     Pair {
         source: side.source,
@@ -189,7 +200,7 @@ fn pair(
         new: new.map(Side::bytes),
         old_on_top: old.map_or(0, |it| it.on_top),
         new_on_top: new.map_or(0, |it| it.on_top),
-        growth: increase.min(explained.max(0) as u64),
+        growth: increase.min(explained(&frames).max(0) as u64),
         frames,
     }
 }

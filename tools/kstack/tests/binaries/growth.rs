@@ -89,6 +89,26 @@ fn only_changed_code_makes_a_chain_grow() {
 }
 
 #[test]
+fn only_changed_code_makes_a_chain_shrink() {
+    for (frames, counts) in [
+        (
+            "entry 500, d_write 400, kmalloc 72, new_slab 900, leaf 8",
+            "0 shrank, 1 took another path",
+        ),
+        (
+            "entry 500, d_write 400, d_layer 744, kmalloc 72, leaf 8",
+            "1 shrank, 0 took another path",
+        ),
+    ] {
+        let scratch = Scratch::with(&[]);
+        scratch.write("old.json", through("a", frames).to_string());
+        scratch.write("new.json", through("b", BEFORE).to_string());
+        let said = scratch.run("kstack delta old.json new.json");
+        assert!(said.contains(counts), "{said}");
+    }
+}
+
+#[test]
 fn a_gate_does_not_pass_what_it_cannot_compare() {
     let old = through("a", BEFORE);
     let (mut incomplete, mut whole) = (old.clone(), old.clone());

@@ -35,10 +35,10 @@ pub fn change(pair: &Pair) -> String {
         (_, Some(new), _) => format!("{new} bytes, only in the new recording"),
         (old, ..) => format!("{} bytes, only in the old recording", old.unwrap_or(0)),
     };
-    match pair.change().filter(|&change| change > pair.growth as i64) {
-        Some(_) if pair.growth == 0 => text += ", by another path through the same code",
-        Some(_) => text += &format!(", of which changed code explains {}", pair.growth),
-        None => {}
+    if pair.is_other_path() {
+        text += ", by another path through the same code";
+    } else if pair.change() > Some(pair.growth as i64) {
+        text += &format!(", of which changed code explains {}", pair.growth);
     }
     if pair.old_on_top + pair.new_on_top > 0 {
         let (old, new) = (pair.old_on_top, pair.new_on_top);
@@ -92,11 +92,11 @@ pub fn summary(pairs: &[Pair]) -> String {
     let count =
         |is_counted: &dyn Fn(&Pair) -> bool| pairs.iter().filter(|it| is_counted(it)).count();
     format!(
-        "{} chains paired: {} grew, {} shrank, {} deeper by another path; {} only new, {} only old",
+        "{} chains paired: {} grew, {} shrank, {} took another path; {} only new, {} only old",
         count(&|it| it.change().is_some()),
         count(&|it| it.growth > 0 && it.old.is_some()),
-        count(&|it| it.change().is_some_and(|change| change < 0)),
-        count(&|it| it.change() > Some(0) && it.growth == 0),
+        count(&Pair::has_shrunk),
+        count(&Pair::is_other_path),
         count(&|it| it.old.is_none()),
         count(&|it| it.new.is_none()),
     )
