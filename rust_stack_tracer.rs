@@ -22,7 +22,7 @@ mod stack_check;
 mod tracefs_files;
 
 use common::{
-    filter::Filter,
+    filter::{Filter, Matcher},
     stats::Stats,
     symbols::{Escaped, Symbols},
 };
@@ -113,11 +113,11 @@ impl kernel::Module for RustStackTracer {
 }
 
 fn apply_parameters(control: &Control) -> Result {
-    let mut filter = Filter::default();
+    let (mut filter, mut matcher) = (Filter::default(), Matcher::default());
     let words =
         params::filter().split(|&byte| byte == b',' || common::filter::syntax::is_separator(byte));
     for word in words.filter(|word| !word.is_empty()) {
-        if let Err(error) = filter.apply(word, control.symbols()) {
+        if let Err(error) = filter.apply(word, &mut matcher, control.symbols()) {
             let cause = match error {
                 ENOMEM => "could not be matched for lack of memory",
                 _ => "matches no function that can be traced",

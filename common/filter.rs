@@ -2,9 +2,10 @@
 
 //! Sets of traced functions, chosen with ftrace's filter syntax.
 //!
-//! ftrace exports neither its filter files nor `:mod:`. So we keep the set ourselves, have ftrace
-//! match each glob, and hand it the finished set.
+//! ftrace exports neither its filter files nor `:mod:`. So we keep the set ourselves, and hand
+//! ftrace the finished one.
 
+mod matcher;
 pub(crate) mod syntax;
 
 use super::symbols::{Names, StoredAddress, Symbols};
@@ -14,10 +15,11 @@ use crate::kapi::{
     fs::text::Text,
     kallsyms::{NameBuffer, Style},
     sort::sort,
-    trace::ftrace::{is_freed_init_text, matching_sites, Glob},
+    trace::ftrace::{is_freed_init_text, Glob},
 };
 use core::ops::Range;
 use kernel::prelude::*;
+pub(crate) use matcher::Matcher;
 use syntax::ModulePattern;
 
 /// A set of call sites.
@@ -90,17 +92,20 @@ impl Filter {
     /// Adds or removes what one word matches, or changes nothing.
     ///
     /// As with the C tracer, no match is `EINVAL`, or `ENODEV` for a word that names a module.
-    pub(crate) fn apply(&mut self, word: &[u8], symbols: &Symbols) -> Result {
+    pub(crate) fn apply(
+        &mut self,
+        word: &[u8],
+        matcher: &mut Matcher,
+        symbols: &Symbols,
+    ) -> Result {
         let pattern = syntax::parse(word).ok_or(EINVAL)?;
         let no_match = pattern.module.as_ref().map_or(EINVAL, |_| ENODEV);
         // Matching waits for ftrace, so the names are not locked meanwhile.
         let names = symbols.names();
         let (epoch, unloading) = (names.epoch(), names.recently_unloaded());
+        let changes = names.changes();
         drop(names);
-        let mut matched = matching_sites(pattern.function).map_err(|error| match error {
-            EINVAL => no_match,
-            other => other,
-        })?;
+        let mut matched = matcher.sites(pattern.function, changes)?;
         if let Some(module) = &pattern.module {
             matched = in_module(&matched, module)?;
         }
@@ -122,15 +127,19 @@ impl Filter {
             matched.binary_search(&site).is_err()
         });
         if !pattern.remove {
-            self.sites.extend_from_slice(&matched, GFP_KERNEL)?;
-            sort(&mut self.sites);
+            merge(&mut self.sites, &matched)?;
         }
         Ok(())
     }
 
     /// As [`Self::apply`], but a word that names a module may match nothing until that is loaded.
-    pub(crate) fn apply_or_expect(&mut self, word: &[u8], symbols: &Symbols) -> Result {
-        match self.apply(word, symbols) {
+    pub(crate) fn apply_or_expect(
+        &mut self,
+        word: &[u8],
+        matcher: &mut Matcher,
+        symbols: &Symbols,
+    ) -> Result {
+        match self.apply(word, matcher, symbols) {
             Err(ENODEV) => {
                 self.has_absent_sites |= syntax::parse(word).is_some_and(|it| !it.remove);
                 Ok(())
@@ -171,7 +180,21 @@ fn in_module(candidates: &[usize], module: &ModulePattern<'_>) -> Result<KVVec<u
     Ok(sites)
 }
 
-fn retain(sites: &mut KVVec<usize>, keep: impl Fn(usize) -> bool) {
+/// Adds the sorted `more` to the sorted `sites`, from the end so that none is overwritten.
+fn merge(sites: &mut KVVec<usize>, more: &[usize]) -> Result {
+    let mut unmoved = sites.len();
+    sites.extend_from_slice(more, GFP_KERNEL)?;
+    for (lower, &new) in more.iter().enumerate().rev() {
+        while unmoved > 0 && sites.get(unmoved - 1).is_some_and(|&old| old > new) {
+            sites.swap(unmoved - 1, unmoved + lower);
+            unmoved -= 1;
+        }
+        *sites.get_mut(unmoved + lower).ok_or(EINVAL)? = new;
+    }
+    Ok(())
+}
+
+pub(crate) fn retain(sites: &mut KVVec<usize>, keep: impl Fn(usize) -> bool) {
     let mut kept = 0;
     for index in 0..sites.len() {
         if sites.get(index).is_some_and(|&site| keep(site)) {

@@ -5,7 +5,7 @@
 //! Each descriptor edits a copy of the filter, which takes effect in one step when it is closed.
 
 use super::{
-    filter::{syntax::is_separator, Filter},
+    filter::{syntax::is_separator, Filter, Matcher},
     plain_file::State,
     symbols::Symbols,
 };
@@ -34,6 +34,7 @@ pub(crate) struct FilterFile<T>(pub(crate) Arc<T>);
 
 pub(crate) struct Edit {
     filter: Filter,
+    matcher: Matcher,
     writable: bool,
     /// A word can be spread over several writes.
     word: KVec<u8>,
@@ -60,8 +61,8 @@ impl Edit {
     }
 
     fn apply_word(&mut self, symbols: &Symbols) -> Result {
-        self.filter
-            .apply(&core::mem::take(&mut self.word), symbols)?;
+        let word = core::mem::take(&mut self.word);
+        self.filter.apply(&word, &mut self.matcher, symbols)?;
         self.accepted = true;
         Ok(())
     }
@@ -80,6 +81,7 @@ impl<T: Filtered> File for FilterFile<T> {
             } else {
                 self.0.filter()?
             },
+            matcher: Matcher::default(),
             writable: access.write,
             word: KVec::new(),
             accepted: false,

@@ -68,6 +68,7 @@ impl RecentlyUnloaded {
 }
 
 struct Resolver {
+    changes: usize,
     recently_unloaded: RecentlyUnloaded,
     /// Sorted by address.
     saved: KVVec<SavedName>,
@@ -87,6 +88,7 @@ impl Symbols {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let unloaded = KVBox::new(UnloadedText::new(), GFP_KERNEL)?;
         let resolver = Resolver {
+            changes: 0,
             recently_unloaded: RecentlyUnloaded::default(),
             saved: KVVec::new(),
             buffer: zeroed()?,
@@ -129,6 +131,11 @@ pub(crate) struct Names<'a> {
 impl Names<'_> {
     pub(crate) fn epoch(&self) -> usize {
         self.unloaded.epoch()
+    }
+
+    /// How often text has been loaded or unloaded.
+    pub(crate) fn changes(&self) -> usize {
+        self.resolver.changes
     }
 
     /// Whether the text at `address` has gone since `epoch`.
@@ -196,10 +203,12 @@ impl Names<'_> {
             *range = going.clone();
         }
         self.unloaded.add(going);
+        self.resolver.changes += 1;
     }
 
     /// Notes that new text has been loaded.
     pub(crate) fn mark_loaded(&mut self, coming: &Range<usize>) {
+        self.resolver.changes += 1;
         for range in &mut self.resolver.recently_unloaded.0 {
             if range.start < coming.end && coming.start < range.end {
                 *range = 0..0;

@@ -64,6 +64,20 @@ globs() {
 	sort stack_trace_filter | diff /tmp/wanted -
 }
 
+# ftrace matches a word that is written alone, but not the later words of a list.
+long_list() {
+	local word words='vfs_read ksys_write *_unlock *mutex* ?sys_read vfs_*e[a-z] !*_mutex_* chain_* !vfs_read'
+	set -f
+	put '' stack_trace_filter
+	for word in $words; do add_pattern "$word"; done
+	sort stack_trace_filter >/tmp/wanted
+	expect_match '^chain_probe ' /tmp/wanted
+	put "$words" stack_trace_filter
+	sort stack_trace_filter | diff /tmp/wanted -
+	expect_error 'Invalid argument' put 'vfs_read vfs_write ksys_read vfs_rea' stack_trace_filter
+	filter_is 'ksys_read vfs_read vfs_write'
+}
+
 add_pattern() { echo "$1" >>stack_trace_filter; }
 
 bad_filter() {
@@ -104,7 +118,7 @@ within() {
 # same_as_c_tracer DIRECTORY SWITCH
 same_as_c_tracer() {
 	local test
-	for test in modes banner maximum bad_maximum filter globs bad_filter; do
+	for test in modes banner maximum bad_maximum filter globs long_list bad_filter; do
 		check "$test, in $1" within "$1" "$test"
 	done
 	check "switch, in $1" within "$1" switch "$2"
@@ -133,6 +147,15 @@ modules_in_filter() {
 	put 'vfs_read:mod:!fixture_stack' stack_trace_filter
 	filter_is vfs_read
 	expect_error 'No such device' add_pattern vfs_write:mod:fixture_stack
+}
+
+list_follows_modules() {
+	exec 3>stack_trace_filter
+	echo vfs_read vfs_write ksys_read '!ksys_read' >&3
+	load_fixture fixture_branch
+	echo 'rare_*:mod:fixture_branch' rare_leaf branch_point '!rare_branch' >&3
+	exec 3>&-
+	filter_is 'branch_point [fixture_branch] rare_leaf [fixture_branch] vfs_read vfs_write'
 }
 
 mistake_loses_nothing() {
@@ -184,6 +207,7 @@ only_root() {
 
 check_if '!STACK_TRACER' "tracefs, the sysctl and our directory show one state" one_state
 check "patterns can name modules" modules_in_filter
+check "a list sees a module that is loaded between its words" list_follows_modules
 check "a bad pattern or an overlong number changes nothing" mistake_loses_nothing
 check "a byte order mark, CRLF and spaces are read past" saved_on_windows
 check "a failed registration reaches the writer, and leaves the tracer off" refused_registration enabled

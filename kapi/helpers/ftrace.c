@@ -4,6 +4,7 @@
 #include <linux/ftrace.h>
 #include <linux/glob.h>
 #include <linux/kernel.h>
+#include <linux/oom.h>
 #include <linux/uaccess.h>
 #include <asm/sections.h>
 
@@ -62,6 +63,12 @@ ssize_t rst_ftrace_filter_sites(struct ftrace_ops *ops, unsigned long *sites,
 		}
 	}
 	return count == hash.count ? count : -EPROTO;
+}
+
+/* The page allocator retries a single GFP_KERNEL page until it has one, except in these cases. */
+bool rst_small_allocations_can_fail(void)
+{
+	return IS_ENABLED(CONFIG_FAULT_INJECTION) || tsk_is_oom_victim(current);
 }
 
 struct rst_known_functions {

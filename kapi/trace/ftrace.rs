@@ -6,6 +6,9 @@ use crate::kapi::{bindings, compat::c_str_ptr};
 use core::{ffi::CStr, mem::MaybeUninit, ptr};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
+/// A call site follows at most a landing pad and an instruction that saves the link register.
+pub(crate) const MAX_SITE_OFFSET: usize = 8;
+
 /// A traced function that is being entered.
 ///
 /// # Invariants
@@ -266,10 +269,13 @@ pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
     if pattern.starts_with(b"!") {
         return Err(EINVAL);
     }
-    // Out of memory, ftrace stops halfway and reports success. A second pass adds the rest.
     let mut scratch = RawOps::new()?;
-    scratch.add_matches(pattern)?;
-    let count = scratch.add_matches(pattern)?;
+    let mut count = scratch.add_matches(pattern)?;
+    // Out of memory, ftrace stops halfway and reports success. A second pass adds the rest.
+    // SAFETY: This only reads the running task's state.
+    if unsafe { bindings::rst_small_allocations_can_fail() } {
+        count = scratch.add_matches(pattern)?;
+    }
     if count == 0 {
         return Err(ENOMEM);
     }
@@ -284,9 +290,6 @@ pub(crate) fn matching_sites(pattern: &[u8]) -> Result<KVVec<usize>> {
 ///
 /// That shows that `helpers/ftrace.c` has this kernel's layout of ftrace's private hash table.
 pub(crate) fn check_filter_layout() -> Result {
-    /// A call site follows at most a landing pad and an instruction that saves the link register.
-    const MAX_SITE_OFFSET: usize = 8;
-
     // SAFETY: This only takes addresses.
     let functions = unsafe { bindings::rst_ftrace_known_functions() }.addresses;
     let mut scratch = RawOps::new()?;

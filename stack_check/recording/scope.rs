@@ -4,7 +4,7 @@
 
 use crate::{
     common::{
-        filter::{syntax, Filter},
+        filter::{syntax, Filter, Matcher},
         symbols::{copy_of, Symbols},
     },
     kapi::{module::Module, trace::ftrace::Glob},
@@ -17,13 +17,15 @@ use kernel::prelude::*;
 pub(crate) struct RecordingFilter {
     pub(in crate::stack_check) filter: Filter,
     words: KVec<KVec<u8>>,
+    matcher: Matcher,
 }
 
 impl RecordingFilter {
     pub(crate) fn add(&mut self, word: &[u8], symbols: &Symbols) -> Result {
         let copy = copy_of(word)?;
         self.words.reserve(1, GFP_KERNEL)?;
-        self.filter.apply_or_expect(word, symbols)?;
+        self.filter
+            .apply_or_expect(word, &mut self.matcher, symbols)?;
         Ok(self.words.push(copy, GFP_KERNEL)?)
     }
 
@@ -32,7 +34,11 @@ impl RecordingFilter {
         for word in &self.words {
             words.push(copy_of(word)?, GFP_KERNEL)?;
         }
-        Ok(Self { filter, words })
+        Ok(Self {
+            filter,
+            words,
+            matcher: Matcher::default(),
+        })
     }
 
     /// Whether a word names `module`. Matching the words again takes too long to do for any other.
@@ -49,8 +55,9 @@ impl RecordingFilter {
 
     /// Adds what the words match now.
     pub(in crate::stack_check) fn match_again(&mut self, symbols: &Symbols) -> Result {
+        let mut matcher = Matcher::default();
         for word in &self.words {
-            match self.filter.apply_or_expect(word, symbols) {
+            match self.filter.apply_or_expect(word, &mut matcher, symbols) {
                 // Its functions have been unloaded.
                 Err(EINVAL) => {}
                 result => result?,
