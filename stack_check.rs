@@ -16,6 +16,7 @@ mod function_ids;
 mod function_table;
 pub(crate) mod histogram;
 mod hook;
+pub(crate) mod lean;
 mod limits;
 mod random_offset;
 pub(crate) mod recording;
@@ -54,6 +55,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
+use lean::samples::Samples;
 use limits::{CurrentLimits, OFF};
 use random_offset::RandomOffset;
 use runners_up::RunnersUp;
@@ -142,6 +144,8 @@ struct Tables {
     chains: KVBox<Chains>,
     recording: Option<KVBox<RecordingTables>>,
     entry_points: Option<KVBox<[EntryPoint; entry_points::SLOTS]>>,
+    /// Only a lean recording has any.
+    samples: Option<KVBox<Samples>>,
     /// Whether this tracer sets the trampoline's limits. Only one does at a time.
     is_attached: bool,
 }
@@ -187,6 +191,8 @@ type Functions = FunctionTable<Words<{ function_table::SLOTS }>>;
 /// raises when it has no room to take the lock.
 pub(crate) struct Tracer {
     is_paused: AtomicBool,
+    /// How many more calls lean mode samples, however shallow they are.
+    calls_to_sample: AtomicUsize,
     max_size: [AtomicUsize; 2],
     floor: AtomicUsize,
     limits: CurrentLimits,
@@ -262,10 +268,12 @@ impl Tracer {
             chains: zeroed()?,
             recording,
             entry_points: through.is_some().then(zeroed).transpose()?,
+            samples: None,
             is_attached: !is_recording,
         };
         let tracer = Self {
             is_paused: AtomicBool::new(is_recording),
+            calls_to_sample: AtomicUsize::new(0),
             max_size: Default::default(),
             floor: AtomicUsize::new(OFF),
             limits: CurrentLimits::new(),

@@ -8,6 +8,7 @@
 pub(crate) mod backtrace;
 mod bindings;
 pub(crate) mod call_cache;
+pub(crate) mod frame_marks;
 pub(crate) mod hook;
 pub(crate) mod irq_stack;
 pub(crate) mod layout;

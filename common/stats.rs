@@ -70,6 +70,8 @@ counters! {
     entry_points_dropped,
     /// Modules whose functions a recording could not add to its filter.
     modules_missed,
+    /// Calls for which lean mode's table of samples has no room.
+    samples_dropped,
     /// Times that a recording could not paint or measure a stack.
     peaks_missed,
     /// Names that could not be kept when their module went.

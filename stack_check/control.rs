@@ -100,12 +100,22 @@ impl Control {
         self.enabled.load(Relaxed)
     }
 
-    /// Fails with `EBUSY` during a recording, which is to leave everything as it found it.
+    /// Fails with `EBUSY` during a recording, which is to leave everything as it found it. One that
+    /// yields does not count.
     pub(crate) fn check_not_recording(&self) -> Result {
-        self.recording
-            .lock()
-            .as_ref()
-            .map_or(Ok(()), |_| Err(EBUSY))
+        let recording = self.recording.lock();
+        (recording.as_ref().filter(|it| !it.yields)).map_or(Ok(()), |_| Err(EBUSY))
+    }
+
+    /// Ends a recording that yields. Its owner can still read it.
+    fn end_yielding_recording(&self, hooks: &mut Hooks) {
+        let recording = self.recording.lock().clone();
+        if let Some(recording) = recording.filter(|it| it.yields) {
+            if recording.stop().is_err() {
+                recording.tracer.stats.peaks_missed.count();
+            }
+            self.end_recording(hooks, &recording);
+        }
     }
 
     /// Turns the tracer on or off. Changes nothing if it fails.
@@ -114,6 +124,7 @@ impl Control {
         self.check_not_recording()?;
         let on = value != 0;
         if on != hooks.probes.is_some() {
+            self.end_yielding_recording(&mut hooks);
             let probes = on
                 .then(|| EnabledProbes::new(&self.tracer, &mut hooks.kdump_site))
                 .transpose()?;
@@ -151,9 +162,11 @@ impl Control {
 
     fn add_to_recording_filter(&self, module: &Module) -> Result {
         let mut hooks = self.hooks.lock();
-        let Some(Registrations { hook, filter, .. }) = &mut hooks.for_recording else {
+        let Some(registrations) = &mut hooks.for_recording else {
             return Ok(());
         };
+        registrations.hook_all()?;
+        let Registrations { hook, filter, .. } = registrations;
         if filter.names(module)? {
             filter.match_again(self.symbols())?;
             hook.select(filter.filter.sites(), hook_state(true, &filter.filter))?;
@@ -227,18 +240,29 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Fails with `EBUSY` if there is one already, or if `kernel.ftrace_enabled` is clear.
+    /// Fails with `EBUSY` if there is one already, or if `kernel.ftrace_enabled` is clear. One that
+    /// yields also does while the switch is on.
     ///
-    /// Fails with `EINVAL` for both kinds of scope at once: to follow chains, every function is traced.
+    /// Fails with `EINVAL` for two kinds of scope at once, and for a lean one with a floor.
     pub(crate) fn new(control: &Arc<Control>, floor: usize, scope: &Scope) -> Result<Self> {
-        let (mut filter, through) = (scope.filter.try_clone()?, scope.through.try_clone()?);
-        if !filter.filter.is_unset() && !through.is_empty() {
+        let mut filter = scope.filter.try_clone()?;
+        let is_lean = scope.lean.is_some();
+        let kinds = [
+            !filter.filter.is_unset(),
+            !scope.through.is_empty(),
+            is_lean,
+        ];
+        if kinds.iter().filter(|&&it| it).count() > 1 || is_lean && floor != 0 {
             return Err(EINVAL);
         }
         let hooks = &mut *control.hooks.lock();
         control.check_not_recording()?;
+        if scope.yields && (hooks.probes.is_some() || hooks.for_recording.is_some()) {
+            return Err(EBUSY);
+        }
         filter.filter.refresh(&control.symbols().names());
-        let recording = Recording::new(&control.tracer, floor, &filter.filter, through)?;
+        let recording = Recording::new(&control.tracer, floor, scope)?;
+        control.end_yielding_recording(hooks);
         let registrations = Registrations::new(&recording, filter, &mut hooks.kdump_site)?;
 
         hooks.hook.set_state(OpsState::Off)?;
@@ -257,11 +281,34 @@ impl Session {
         })
     }
 
+    /// Whether this still has the hook. Call it under `hooks`.
+    fn has_hook(&self) -> bool {
+        let current = self.control.recording.lock();
+        current
+            .as_ref()
+            .is_some_and(|it| Arc::ptr_eq(it, &self.recording))
+    }
+
+    /// Fails with `EPIPE` once the recording has yielded.
+    fn change(&self, work: fn(&mut Registrations, &Recording) -> Result) -> Result {
+        let mut hooks = self.control.hooks.lock();
+        let registrations = hooks.for_recording.as_mut().filter(|_| self.has_hook());
+        work(registrations.ok_or(EPIPE)?, &self.recording)
+    }
+
     /// See [`Registrations::start`].
     pub(crate) fn start(&self) -> Result {
-        let mut hooks = self.control.hooks.lock();
-        let registrations = hooks.for_recording.as_mut().ok_or(ENODEV)?;
-        registrations.start(&self.recording)
+        self.change(Registrations::start)
+    }
+
+    /// See [`Registrations::sample`].
+    pub(crate) fn sample(&self) -> Result {
+        self.change(Registrations::sample)
+    }
+
+    /// See [`Registrations::unhook`].
+    pub(crate) fn unhook(&self) -> Result {
+        self.change(Registrations::unhook)
     }
 }
 
@@ -269,6 +316,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.recording.tracer.set_paused(true);
         let mut hooks = self.control.hooks.lock();
-        (self.control).end_recording(&mut hooks, &self.recording);
+        if self.has_hook() {
+            (self.control).end_recording(&mut hooks, &self.recording);
+        }
     }
 }

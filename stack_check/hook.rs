@@ -2,6 +2,7 @@
 
 //! The code that runs inside traced functions: which calls to skip, and unwinding the others.
 
+mod sample;
 mod store;
 mod through;
 
@@ -84,7 +85,7 @@ impl Handler for Checker {
             return true;
         }
         match &tracer.through {
-            None => self.is_known(call),
+            None => !tracer.is_sampling() && self.is_known(call),
             Some(through) => !call.is_through_ftrace() && self.can_skip_through(through, call),
         }
     }
@@ -93,6 +94,13 @@ impl Handler for Checker {
     fn examine(&self, call: &Call<'_>) -> Next {
         if let Some(through) = &self.tracer.through {
             return self.examine_through(through, call);
+        }
+        if self.tracer.is_sampling() && Work::Lock.has_room(call) {
+            // A call that cannot be examined is no sample, and the burst takes another.
+            let _ = self.enter(call, |guard, scratch| self.add_sample(guard, scratch, call));
+            if self.is_known(call) {
+                return Next::Resume;
+            }
         }
         self.under_guard(call, |guard, scratch| match call.on_stack() {
             Some((kind, stack)) => self.update_tables(guard, scratch, kind, &stack),
@@ -336,9 +344,9 @@ impl Checker {
         }
     }
 
+    /// Fills the chain of `scratch`.
     #[inline(never)]
-    fn unwind(&self, guard: &HookGuard, scratch: &mut Scratch, stack: &OnStack<'_>) -> Outcome {
-        let stats = &*self.tracer.stats;
+    fn search(&self, guard: &HookGuard, scratch: &mut Scratch, stack: &OnStack<'_>) -> Outcome {
         let has_room = Work::Unwind.has_room(stack.call());
         let mut callers = has_room.then(|| scratch.unwinder.callers(guard, stack));
         let outcome = search(
@@ -349,9 +357,16 @@ impl Checker {
             |depth| stack.return_address(depth),
         );
         scratch.chain.set_epoch(self.tracer.symbols.epoch());
+        outcome
+    }
+
+    /// As [`Self::search`], and counts what the chain lacks.
+    #[inline]
+    fn unwind(&self, guard: &HookGuard, scratch: &mut Scratch, stack: &OnStack<'_>) -> Outcome {
+        let (stats, outcome) = (&*self.tracer.stats, self.search(guard, scratch, stack));
         match outcome {
             Outcome::Whole => {}
-            Outcome::Gaps if has_room => stats.unwind_failed.count(),
+            Outcome::Gaps if Work::Unwind.has_room(stack.call()) => stats.unwind_failed.count(),
             Outcome::Gaps => stats.unwind_no_room.count(),
             Outcome::Truncated => stats.chains_truncated.count(),
             Outcome::InsideHook => stats.skipped_inside_hook.count(),

@@ -96,8 +96,10 @@ impl Tracer {
             }
         });
         self.limits.any_task_call.store(task, Relaxed);
-        if tables.is_attached {
-            arch::hook::set_limits(task, irq);
+        match (tables.is_attached, self.is_sampling()) {
+            (true, true) => arch::hook::set_limits(0, 0),
+            (true, false) => arch::hook::set_limits(task, irq),
+            (false, _) => {}
         }
     }
 }

@@ -5,15 +5,15 @@
 //! Beyond the tables of the files, it has runners-up and functions of interrupt stacks, the calls
 //! that were made, and peaks. Its depths count the random offset at its largest.
 
+mod lean_hooks;
 mod peaks;
 mod report;
 pub(crate) mod scope;
 
-use super::{hook::Checker, through::patterns::Patterns, Tracer};
+use super::{hook::Checker, Tracer};
 use crate::{
     arch::hook::{ForRecording, Hook},
     common::{
-        filter::Filter,
         stats::Stats,
         symbols::{Escaped, Names},
     },
@@ -22,18 +22,19 @@ use crate::{
         fs::text::Text,
         module::Module,
         notifier::Notifier,
-        task::paint::HAS_PEAKS,
+        task::paint::{Painted, HAS_PEAKS},
         trace::{kdump, tracepoint::Probe},
     },
 };
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::AtomicUsize};
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
 };
+use lean_hooks::Unhooked;
 use peaks::Peaks;
-use scope::RecordingFilter;
+use scope::{RecordingFilter, Scope};
 
 /// The most text that is saved for modules that are loaded or unloaded during the recording.
 const MAX_SAVED_BYTES: usize = 16 << 20;
@@ -43,6 +44,10 @@ pub(crate) struct Recording {
     pub(super) tracer: Arc<Tracer>,
     peaks: Option<Arc<Peaks>>,
     is_filtered: bool,
+    /// See [`Scope`].
+    lean: Option<usize>,
+    pub(super) yields: bool,
+    most_unhooked: AtomicUsize,
     /// Sections of the report that were written while their modules were there. Locked after the
     /// names.
     #[pin]
@@ -51,21 +56,24 @@ pub(crate) struct Recording {
 
 impl Recording {
     /// Makes a paused recording, which warns at the size that `file_tracer` does.
-    pub(super) fn new(
-        file_tracer: &Tracer,
-        floor: usize,
-        filter: &Filter,
-        through: Patterns,
-    ) -> Result<Arc<Self>> {
+    pub(super) fn new(file_tracer: &Tracer, floor: usize, scope: &Scope) -> Result<Arc<Self>> {
+        let through = scope.through.try_clone()?;
         let stats = Arc::new(Stats::default(), GFP_KERNEL)?;
         let tracer =
             Tracer::for_recording(file_tracer.symbols.clone(), stats.clone(), floor, through)?;
         tracer.set_warn_size(file_tracer.warn_size())?;
-        let peaks = HAS_PEAKS.then(|| Peaks::new(stats)).transpose()?;
+        let painted = match scope.lean {
+            Some(_) => tracer.make_lean().map(|()| Painted::OldStacks)?,
+            None => Painted::AllStacks,
+        };
+        let peaks = HAS_PEAKS.then(|| Peaks::new(stats, painted)).transpose()?;
         let initialiser = pin_init!(Self {
             tracer,
             peaks,
-            is_filtered: !filter.is_unset(),
+            is_filtered: !scope.filter.filter.is_unset(),
+            lean: scope.lean,
+            yields: scope.yields,
+            most_unhooked: AtomicUsize::new(0),
             saved_sections <- new_mutex!(Text::new()),
         });
         Arc::pin_init(initialiser, GFP_KERNEL)
@@ -76,6 +84,12 @@ impl Recording {
         self.tracer.set_paused(true);
         let mut names = self.tracer.symbols.names();
         (self.peaks.iter()).try_for_each(|peaks| peaks.finish(&mut names))
+    }
+
+    /// Measures the peaks so far, and goes on.
+    pub(crate) fn update(&self) -> Result {
+        let mut names = self.tracer.symbols.names();
+        (self.peaks.iter()).try_for_each(|peaks| peaks.update(&mut names))
     }
 
     pub(super) fn module_coming(&self, module: &Module) {
@@ -117,6 +131,7 @@ impl Recording {
 pub(super) struct Registrations {
     pub(super) hook: Hook,
     pub(super) filter: RecordingFilter,
+    unhooked: Option<Unhooked>,
     on_switch: Option<Probe<Peaks>>,
     _on_kdump: Option<kdump::Registration<Tracer>>,
     _on_crash: [Notifier<Tracer>; 2],
@@ -138,6 +153,7 @@ impl Registrations {
         Ok(Self {
             hook: Hook::new(Checker::new(tracer.clone())?, Some(tables))?,
             filter,
+            unhooked: None,
             on_switch: None,
             _on_kdump: kdump.register(tracer.clone())?,
             _on_crash: [

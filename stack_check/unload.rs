@@ -42,6 +42,7 @@ impl Tracer {
                 .for_each(|it| it.remove(going));
             self.chain_cache.forget();
             tables.chains.function_ids.clear();
+            tables.samples.iter_mut().for_each(|it| it.remove(going));
         });
         self.through.as_ref().inspect(|it| it.forget(going));
         if let Some(calls) = &self.calls {

@@ -13,6 +13,7 @@ use crate::{
     },
     stack_check::{
         control::{Control, Session},
+        lean,
         recording::scope::Scope,
         report::Settings,
     },
@@ -21,7 +22,7 @@ use kernel::{prelude::*, sync::Arc, uaccess::UserSliceReader};
 
 pub(super) struct RecordFile(pub(super) Arc<Control>);
 
-/// How far a descriptor is through the commands `filter` or `through`, `attach`, `start` and `stop`.
+/// How far a descriptor is through the commands that set a scope, `attach`, `start` and `stop`.
 enum Stage {
     Unused(Scope),
     Attached(Session),
@@ -33,12 +34,13 @@ enum Stage {
 
 pub(super) struct Descriptor {
     stage: Stage,
-    _module: ModuleRef,
+    /// A recording that yields does so to `rmmod` too. procfs then releases its descriptor.
+    module: Option<ModuleRef>,
 }
 
 impl RecordFile {
-    /// Moves on from `stage`, or leaves it as it is if the command is refused.
-    fn run(&self, stage: &mut Stage, command: &[u8]) -> Result {
+    /// Moves on from the descriptor's stage, or leaves it as it is if the command is refused.
+    fn run(&self, Descriptor { stage, module }: &mut Descriptor, command: &[u8]) -> Result {
         let mut words = command
             .split(u8::is_ascii_whitespace)
             .filter(|it| !it.is_empty());
@@ -49,13 +51,22 @@ impl RecordFile {
             (Stage::Unused(scope), Some(b"through"), Some(pattern), None) => {
                 return scope.through.add(pattern);
             }
-            (Stage::Unused(scope), Some(b"attach"), Some(floor), None) => {
-                let floor = core::str::from_utf8(floor)
-                    .ok()
-                    .and_then(|it| it.parse().ok());
-                *stage = Stage::Attached(Session::new(&self.0, floor.ok_or(EINVAL)?, scope)?);
+            (Stage::Unused(scope), Some(b"lean"), Some(bound), None) => {
+                let bound = number(bound).filter(|it| lean::BOUNDS.contains(it));
+                scope.lean = Some(bound.ok_or(EINVAL)?);
                 return Ok(());
             }
+            (Stage::Unused(scope), Some(b"yield"), None, _) if scope.lean.is_some() => {
+                (scope.yields, *module) = (true, None);
+                return Ok(());
+            }
+            (Stage::Unused(scope), Some(b"attach"), Some(floor), None) => {
+                let floor = number(floor).ok_or(EINVAL)?;
+                *stage = Stage::Attached(Session::new(&self.0, floor, scope)?);
+                return Ok(());
+            }
+            (Stage::Running(session), Some(b"sample"), None, _) => return session.sample(),
+            (Stage::Running(session), Some(b"unhook"), None, _) => return session.unhook(),
             (Stage::Attached(session), Some(b"start"), None, _) => session.start()?,
             (Stage::Running(_), Some(b"stop"), None, _) => {}
             _ => return Err(EINVAL),
@@ -71,13 +82,17 @@ impl RecordFile {
     }
 }
 
+fn number(word: &[u8]) -> Option<usize> {
+    core::str::from_utf8(word).ok()?.parse().ok()
+}
+
 impl File for RecordFile {
     type Open = Descriptor;
 
     fn open(&self, _: Access) -> Result<Descriptor> {
         Ok(Descriptor {
             stage: Stage::Unused(Scope::default()),
-            _module: ModuleRef::new()?,
+            module: Some(ModuleRef::new()?),
         })
     }
 
@@ -92,6 +107,10 @@ impl File for RecordFile {
                 };
                 control.tracer.show_all(out, settings)
             }
+            Stage::Running(session) => {
+                session.recording.update()?;
+                session.recording.show(out)
+            }
             Stage::Stopped(session) => session.recording.show(out),
             _ => Err(EINVAL),
         }
@@ -103,6 +122,6 @@ impl File for RecordFile {
         }
         let mut command = KVec::from_elem(0, input.len(), GFP_KERNEL)?;
         input.read_slice(&mut command)?;
-        self.run(&mut descriptor.stage, &command)
+        self.run(descriptor, &command)
     }
 }

@@ -73,6 +73,35 @@ impl<F: Fn(usize) -> Option<u32>> Code<F> {
         None
     }
 
+    /// Finds the first prologue from `start` on. Returns where it sets the record, the bytes that it
+    /// allocates below the record, and all that it allocates.
+    pub(crate) fn first_frame(&self, start: usize) -> Option<(usize, usize, usize)> {
+        let from = |first: usize, count| (first..).step_by(SIZE).take(count);
+        let decoded = |at| Some((at, self.at(at)?));
+        let (record, offset) =
+            from(start, MAX_FUNCTION)
+                .map_while(decoded)
+                .find_map(|(at, it)| match it {
+                    SetRecord(offset) => Some((at, offset)),
+                    _ => None,
+                })?;
+        let is_prologue = |(_, it): &(usize, Instruction)| match it {
+            MoveStack(change) => *change < 0,
+            AllocateBy(_) | Constant { .. } | Nop | Other => true,
+            _ => false,
+        };
+        let rest = from(record + SIZE, MAX_PROLOGUE).map_while(decoded);
+        let below = (rest.take_while(is_prologue)).fold(0, |bytes, (_, it)| match it {
+            MoveStack(change) => bytes + change.unsigned_abs(),
+            _ => bytes,
+        });
+        Some((
+            record,
+            offset + below,
+            self.allocated(start, record)? + below,
+        ))
+    }
+
     /// Returns the bytes of stack that the code without branches just before `end` allocates.
     ///
     /// The search goes back no further than `start`. A prologue need not be at the start of its

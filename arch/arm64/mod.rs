@@ -26,6 +26,7 @@ use super::{
     layout::{Layout, WORD},
     read_word, Call, Callee, OnStack,
 };
+use crate::kapi::kallsyms::NameBuffer;
 use code::{Code, RECORD_SIZE};
 
 /// The unwinder reports a return address at the bottom of the frame that saved it.
@@ -86,6 +87,18 @@ pub(crate) fn has_hook(start: usize) -> bool {
 #[cfg(with_sleep)]
 pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
     unmask::follows_unmask(kernel_code().0, address, caller)
+}
+
+/// Returns the frame's size, if the function of `site` has more than `bound` bytes below its record.
+pub(super) fn unwritten_frame(site: usize, bound: usize, names: &mut NameBuffer) -> Option<usize> {
+    let (record, locals, size) = kernel_code().first_frame(site)?;
+    // A function that calls nothing may have no record, and then that is a later function's.
+    let mut is_own = || {
+        names
+            .symbol(site)
+            .is_some_and(|it| it.extent.contains(&record))
+    };
+    (locals > bound && is_own()).then_some(size)
 }
 
 /// Returns a saved return address without its pointer authentication code, which varies by task.

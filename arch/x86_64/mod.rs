@@ -31,6 +31,7 @@ use super::{
     layout::{Layout, WORD},
     OnStack,
 };
+use crate::kapi::kallsyms::NameBuffer;
 
 pub(crate) const LAYOUT: Layout = Layout::ReturnAboveLocals;
 
@@ -55,6 +56,11 @@ pub(crate) fn text_origin() -> usize {
 #[cfg(with_sleep)]
 pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
     unmask::follows_unmask(code::buffered_reader(), address, caller)
+}
+
+/// No frame ends unwritten, since a call pushes its return address below it.
+pub(super) fn unwritten_frame(_site: usize, _bound: usize, _: &mut NameBuffer) -> Option<usize> {
+    None
 }
 
 /// Returns the address that a saved return address stands for. x86 does not sign them.

@@ -31,6 +31,27 @@ rst_skip_words(const unsigned long *word, const unsigned long *end, unsigned lon
 	return word;
 }
 
+/*
+ * As rst_skip_words() for zeroes, at half the cost: one load takes half of each
+ * of two words. Neither half of a return address is zero, so it stops for any
+ * of those, but it may pass a small number.
+ */
+__no_sanitize_address __no_kcsan const unsigned long *
+rst_skip_blank_blocks(const unsigned long *word, const unsigned long *end)
+{
+	for (; end - word >= 2 * BLOCK_WORDS; word += 2 * BLOCK_WORDS) {
+		const struct { u32 before; u64 halves; u32 after; } __packed *pairs = (const void *)word;
+		u64 sum = 0;
+
+#pragma GCC unroll 32
+		for (int i = 0; i < BLOCK_WORDS; i++)
+			sum |= pairs[i].halves;
+		if (sum)
+			break;
+	}
+	return word;
+}
+
 /* memset64() may be traced, and is checked against the redzones of frames that have gone. */
 __no_sanitize_address void rst_fill_words(unsigned long *word, unsigned long *end,
 					  unsigned long value)

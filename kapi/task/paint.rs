@@ -25,6 +25,15 @@ const TOUCHED: usize = 0x5ca1_ab1e_c0ff_ee17;
 /// A kernel that erases its stacks erases the peaks with them.
 pub(crate) const HAS_PEAKS: bool = !cfg!(any(CONFIG_GCC_PLUGIN_STACKLEAK, CONFIG_KSTACK_ERASE));
 
+/// Which stacks of tasks are painted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Painted {
+    AllStacks,
+    /// A new thread keeps its zeroes. That makes a fork cheaper, but hides the zeroes that it writes,
+    /// and some small numbers below its deepest call.
+    OldStacks,
+}
+
 /// Paints part of a stack as touched before, but not since.
 ///
 /// # Safety
@@ -65,12 +74,24 @@ impl<'a> Words<'a> {
         Self(start..self.0.end, PhantomData)
     }
 
+    /// Leaves out most of the lowest zeroes, and no return address.
+    fn skip_blank_blocks(&self) -> Self {
+        // SAFETY: By the invariant the words can be read.
+        let start = unsafe { bindings::rst_skip_blank_blocks(self.0.start, self.0.end) };
+        // INVARIANT: The helper returns a pointer within the range, or its end.
+        Self(start..self.0.end, PhantomData)
+    }
+
     fn bytes(&self) -> usize {
         self.0.end as usize - self.0.start as usize
     }
 
-    fn peak_since_painted(&self) -> usize {
-        self.skip(UNTOUCHED).skip(TOUCHED).bytes()
+    fn peak_since_painted(&self, painted: Painted) -> usize {
+        let rest = match painted {
+            Painted::AllStacks => self.skip(UNTOUCHED),
+            Painted::OldStacks => self.skip_blank_blocks().skip(0).skip(UNTOUCHED),
+        };
+        rest.skip(TOUCHED).bytes()
     }
 
     fn lifetime_peak(&self) -> usize {
@@ -83,9 +104,9 @@ impl<'a> Words<'a> {
 }
 
 /// The running task's peak since its stack was painted.
-pub(crate) fn current_peak() -> usize {
+pub(crate) fn current_peak(painted: Painted) -> usize {
     // SAFETY: A task keeps its stack while it runs.
-    unsafe { Words::of_task_stack(current_stack()) }.peak_since_painted()
+    unsafe { Words::of_task_stack(current_stack()) }.peak_since_painted(painted)
 }
 
 /// The running task's peak in its whole life.
@@ -114,7 +135,7 @@ impl<'a> NextTask<'a> {
     }
 
     /// Paints the part of its stack that it is not using.
-    pub(crate) fn paint(&self) {
+    pub(crate) fn paint(&self, painted: Painted) {
         let task = self.0.raw();
         // SAFETY: The task is valid.
         let (stack, in_use, has_run) = unsafe {
@@ -124,7 +145,8 @@ impl<'a> NextTask<'a> {
                 bindings::rst_task_has_been_switched_out(task),
             )
         };
-        if !(stack + WORD..=stack + THREAD_SIZE).contains(&in_use) {
+        let is_left_blank = !has_run && painted == Painted::OldStacks;
+        if is_left_blank || !(stack + WORD..=stack + THREAD_SIZE).contains(&in_use) {
             return;
         }
         // SAFETY: By the invariant the task has not died, so it keeps its stack.
@@ -170,7 +192,7 @@ impl StackCopy {
         // SAFETY: Reading a stack has no side effect, and `copy` has room for that many words.
         let is_read =
             unsafe { bindings::rst_copy_stack_words(copy.as_mut_ptr(), range.start, copy.len()) };
-        is_read.then(|| Words::of_slice(copy).peak_since_painted())
+        is_read.then(|| Words::of_slice(copy).peak_since_painted(Painted::AllStacks))
     }
 
     fn without_end_marker(&self) -> Words<'_> {
@@ -179,8 +201,8 @@ impl StackCopy {
     }
 
     /// For a task's stack, the peak since it was painted.
-    pub(crate) fn peak(&self) -> usize {
-        self.without_end_marker().peak_since_painted()
+    pub(crate) fn peak(&self, painted: Painted) -> usize {
+        self.without_end_marker().peak_since_painted(painted)
     }
 
     /// For a task's stack, the peak of its whole life.

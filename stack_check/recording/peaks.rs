@@ -25,7 +25,7 @@ use crate::{
         },
         task::{
             self,
-            paint::{current_peak, NextTask, StackCopy},
+            paint::{current_peak, NextTask, Painted, StackCopy},
             Comm, TaskExt, THREAD_SIZE,
         },
         trace::tracepoint::{Switch, SwitchListener},
@@ -139,6 +139,7 @@ pub(super) struct Peaks {
     /// The address of the task that owns the recording, whose own stack is of no interest.
     owner: usize,
     is_finished: AtomicBool,
+    to_paint: Painted,
     /// Changes under `measured`.
     painted: TaskIndex,
     irq_stacks: Array<AtomicU8>,
@@ -167,7 +168,7 @@ impl SwitchListener for Peaks {
 }
 
 impl Peaks {
-    pub(super) fn new(stats: Arc<Stats>) -> Result<Arc<Self>> {
+    pub(super) fn new(stats: Arc<Stats>, to_paint: Painted) -> Result<Arc<Self>> {
         let painted = TaskIndex::for_all_threads().ok_or(ENOMEM)?;
         let measured = Measured {
             tables: zeroed()?,
@@ -180,6 +181,7 @@ impl Peaks {
         let initialiser = try_pin_init!(Self {
             owner: task::with_current(Task::address),
             is_finished: AtomicBool::new(false),
+            to_paint,
             painted,
             irq_stacks: array(possible_cpus(), AtomicU8::default).ok_or(ENOMEM)?,
             measured: HookLock::new(measured),
@@ -209,7 +211,7 @@ impl Peaks {
             return;
         }
         let add = || {
-            next.paint();
+            next.paint(self.to_paint);
             let mut measured = self.measured.lock(guard)?;
             let slot = self.painted.insert(task.address())?;
             measured.tasks.get_mut(slot)?.replace(task.into());
@@ -225,7 +227,7 @@ impl Peaks {
         if self.painted.find(task.address()).is_none() {
             return;
         }
-        let peak = Peak::of(task, current_peak());
+        let peak = Peak::of(task, current_peak(self.to_paint));
         let Some(mut measured) = self.measured.lock(guard) else {
             return self.stats.peaks_missed.count();
         };
@@ -249,7 +251,7 @@ impl Peaks {
         (self.context).enter_until_some(|guard| Some(work(&mut *self.measured.lock(guard)?)))
     }
 
-    /// Measures the live stacks, and names what the deepest hold, before some text goes.
+    /// Measures and lists the live stacks, and names what the deepest hold.
     pub(super) fn update(&self, names: &mut Names<'_>) -> Result {
         match self.is_finished.load(Relaxed) {
             true => Ok(()),
@@ -257,25 +259,29 @@ impl Peaks {
         }
     }
 
-    /// As [`Self::update`] for the last time, after which the threads are listed.
+    /// As [`Self::update`] for the last time.
     pub(super) fn finish(&self, names: &mut Names<'_>) -> Result {
-        self.is_finished.store(true, Relaxed);
-        self.measure(names, Pass::Last)
+        match self.is_finished.swap(true, Relaxed) {
+            true => Ok(()),
+            false => self.measure(names, Pass::Last),
+        }
     }
 
     fn measure(&self, names: &mut Names<'_>, pass: Pass) -> Result {
         let is_last = pass == Pass::Last;
         let mut sections = self.sections.lock();
         let mut copy = zeroed::<StackCopy>()?;
+        sections.live = Text::new();
+        self.live.clear();
         for slot in self.painted.used_slots() {
             let Some((task, peak)) = self.measure_thread(slot, &mut copy)? else {
                 continue;
             };
             let take = |measured: &mut Measured| self.take(measured, &task);
-            if !is_last || self.with_measured(take).is_none() {
+            if is_last && self.with_measured(take).is_none() {
                 continue;
             }
-            if task.has_exited() {
+            if is_last && task.has_exited() {
                 self.with_measured(|measured| measured.tables.add_exited(peak));
                 self.exited.add(peak.used, THREAD_SIZE);
             } else {
@@ -304,7 +310,7 @@ impl Peaks {
                 return Ok(None);
             };
             if copy.read_task(&task).is_some() {
-                let peak = Peak::of(&task, copy.peak());
+                let peak = Peak::of(&task, copy.peak(self.to_paint));
                 self.with_measured(|measured| {
                     measured.tables.add_peak(peak, |kept| kept.copy_from(copy))
                 });
@@ -356,7 +362,7 @@ impl Peaks {
         Ok(())
     }
 
-    /// Writes the sections of the peaks. Call it after [`Self::finish`].
+    /// Writes the sections of the peaks. Call it after [`Self::update`] or [`Self::finish`].
     pub(super) fn show(&self, out: &mut Text) -> Result {
         let sections = self.sections.lock();
         writeln!(out, "== stack_usage")?;

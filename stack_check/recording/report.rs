@@ -9,7 +9,7 @@ use crate::{
     kapi::{cpu::cond_resched_killable, fs::text::Text, kallsyms::Style},
     stack_check::report::{write_table, Settings},
 };
-use core::ops::Range;
+use core::{ops::Range, sync::atomic::Ordering::Relaxed};
 use kernel::prelude::*;
 
 const ALL_TEXT: Range<usize> = 0..usize::MAX;
@@ -56,7 +56,7 @@ pub(super) fn write_return_addresses(
 }
 
 impl Recording {
-    /// Writes the whole recording. Call it after [`Self::stop`].
+    /// Writes the whole recording. Call it after [`Self::stop`] or [`Self::update`].
     pub(crate) fn show(&self, out: &mut Text) -> Result {
         let tracer = &*self.tracer;
         let settings = Settings {
@@ -71,6 +71,13 @@ impl Recording {
         writeln!(out, "deepest_call {task}\ndeepest_call_irq {irq}")?;
         writeln!(out, "random_offset {}", tracer.random_span(StackKind::Task))?;
         writeln!(out, "measured_irq_depth {}", irq_stack::MEASURED_DEPTH)?;
+        if let Some(bound) = self.lean {
+            writeln!(
+                out,
+                "lean {bound}\nunhooked {}",
+                self.most_unhooked.load(Relaxed)
+            )?;
+        }
         tracer.show_chains(out)?;
         (self.peaks.iter()).try_for_each(|peaks| peaks.show(out))?;
 

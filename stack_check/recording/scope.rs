@@ -72,4 +72,8 @@ impl RecordingFilter {
 pub(crate) struct Scope {
     pub(crate) filter: RecordingFilter,
     pub(crate) through: Patterns,
+    /// The bound of a lean recording, which takes no patterns.
+    pub(crate) lean: Option<usize>,
+    /// Whether the recording ends when anyone else wants the hook.
+    pub(crate) yields: bool,
 }

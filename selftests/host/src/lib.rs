@@ -86,6 +86,10 @@ mod stack_check {
     pub(crate) mod chain_cache;
     pub(crate) mod function_table;
     pub(crate) mod histogram;
+    pub(crate) mod lean {
+        pub(crate) mod graph;
+        pub(crate) mod samples;
+    }
     pub(crate) mod random_offset;
     pub(crate) mod runners_up;
     pub(crate) mod search;

@@ -8,6 +8,7 @@ mod function_table;
 mod histogram;
 mod last_walk;
 mod latency;
+mod lean;
 mod lru;
 mod random_offset;
 mod runners_up;

@@ -190,3 +190,38 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_first_frame_counts_the_locals_below_its_record() {
+    let clang = "stp x29, x30, [sp, -32]!; str x28, [sp, 16]; mov x29, sp";
+    for (source, record, below, size) in [
+        (
+            format!("{clang}; sub sp, sp, 4096; mov x1, x0; sub sp, sp, 80; bl ."),
+            2,
+            4176,
+            4208,
+        ),
+        (
+            format!("cbz x0, 1f; ret; 1: {clang}; sub sp, sp, 608; add sp, sp, 608"),
+            4,
+            608,
+            640,
+        ),
+        (format!("{clang}; bl .; sub sp, sp, 608"), 2, 0, 32),
+        (
+            "sub sp, sp, 352; stp x29, x30, [sp, 320]; add x29, sp, 320; ret".into(),
+            2,
+            320,
+            352,
+        ),
+        (
+            "sub sp, sp, 2064; stp x29, x30, [sp]; mov x29, sp; ret".into(),
+            2,
+            0,
+            2064,
+        ),
+    ] {
+        let frame = code_of(&assemble(&source)).first_frame(START);
+        assert_eq!(frame, Some((START + 4 * record, below, size)), "{source}");
+    }
+}
