@@ -11,6 +11,8 @@ MANIFEST=$ROOT/tools/kstack/Cargo.toml
 BASH_COMPLETION=share/bash-completion/completions/kstack
 FISH_COMPLETION=share/fish/vendor_completions.d/kstack.fish
 ZSH_COMPLETION=share/zsh/site-functions/_kstack
+WATCH_UNIT=lib/systemd/system/kstack-watch.service
+ALERT_RULES=share/kstack/kstack-alerts.yml
 
 manifest_value() { sed -n "s/^$1 = \"\\(.*\\)\"\$/\\1/p" "$MANIFEST"; }
 
@@ -57,4 +59,6 @@ stage_kstack() {
 		mkdir -p "$1/$(dirname "${item#*:}")"
 		"$binary" completions "${item%:*}" >"$1/${item#*:}"
 	done
+	install -D -m 644 "$ROOT/packaging/${WATCH_UNIT##*/}" "$1/$WATCH_UNIT"
+	install -D -m 644 "$ROOT/packaging/${ALERT_RULES##*/}" "$1/$ALERT_RULES"
 }

@@ -19,6 +19,8 @@ packages_build() {
 	expect_match 'complete -F _kstack .* kstack$' unpacked/usr/share/bash-completion/completions/kstack
 	expect_match '^#compdef kstack' unpacked/usr/share/zsh/vendor-completions/_kstack
 	expect_match '^complete -c kstack' unpacked/usr/share/fish/vendor_completions.d/kstack.fish
+	expect_match '^ExecStart=kstack watch' unpacked/usr/lib/systemd/system/kstack-watch.service
+	expect_match 'alert: ' unpacked/usr/share/kstack/kstack-alerts.yml
 	expect_match '^=+ inferno .*CDDL' unpacked/usr/share/doc/kstack/copyright
 	expect_match 'COMMON DEVELOPMENT AND DISTRIBUTION LICENSE' unpacked/usr/share/doc/kstack/copyright
 }
@@ -53,7 +55,7 @@ packages_purge() {
 
 test_packages() {
 	add_kernel_without_rust >&2
-	check "kstack's package has its manual, its completions and its crates' notices" packages_build
+	check "kstack's package has its manual, its completions, its unit and its crates' notices" packages_build
 	check "the packages install in a clean root, where DKMS builds and signs the module" packages_install
 	check "DKMS skips a kernel without Rust" skips_kernel_without_rust
 	check "under virtme-ng, the packaged kstack loads the module and traces Python" packages_load

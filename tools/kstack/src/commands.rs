@@ -21,6 +21,7 @@ mod record;
 mod report;
 mod sleep;
 mod tracing;
+mod watch;
 mod worst;
 
 pub use report::exercise_report;
@@ -44,6 +45,7 @@ Examples:
   kstack explain vmlinux do_sys_poll       what fills a frame
   kstack worst vmlinux vfs_read            the deepest chain below a function
   kstack record -- ./test.sh               the deepest stacks while a command runs
+  kstack watch                             the same for good, with metrics
   kstack report kstack.json -o out.html    a recording as a page
   kstack headroom kstack.json --vmlinux .  the deep stacks that have not happened yet
   kstack sleep -p 1234 --duration 5        where a process waits
@@ -69,6 +71,7 @@ enum Command {
     Explain(explain::Args),
     Worst(worst::Args),
     Record(record::Args),
+    Watch(watch::Args),
     Report(report::Args),
     Headroom(headroom::Args),
     Sleep(sleep::Args),
@@ -88,6 +91,7 @@ impl Cli {
             Command::Explain(args) => args.run(),
             Command::Worst(args) => args.run(),
             Command::Record(args) => args.run(),
+            Command::Watch(args) => args.run(),
             Command::Report(args) => args.run(),
             Command::Headroom(args) => args.run(),
             Command::Sleep(args) => args.run(),

@@ -3,14 +3,16 @@
 //! The layer that drives the running kernel: what it offers, and its tracers.
 
 mod c_tracer;
-mod control;
+pub mod control;
 pub mod diagnosis;
 pub mod latency;
+pub mod lean;
 pub mod module;
 mod record_file;
 pub mod sleep;
 pub mod system;
 pub mod tracer;
+pub mod watch;
 pub mod workload;
 
 use crate::model::recording::Recording;

@@ -75,6 +75,10 @@ impl Gate {
         let Some(baseline) = &self.baseline else {
             return Ok(false);
         };
+        ensure!(
+            (baseline.runs.iter().chain(&recording.runs)).all(|run| run.lean.is_none()),
+            "a lean recording's chains end early, so --baseline cannot be checked; record without --lean"
+        );
         let pairs = growth::compare(baseline, recording).context("--baseline cannot be checked")?;
         let grown = Vec::from_iter(pairs.iter().filter(|it| it.growth > self.max_growth));
         for pair in &grown {

@@ -2,6 +2,7 @@
 
 //! Options that several subcommands share.
 
+use crate::live::lean;
 use crate::model::frame::Frame;
 use crate::model::names::Pattern;
 use crate::model::recording::{MAX_DEPTH, Recording, State};
@@ -89,6 +90,13 @@ pub fn parse_bytes(text: &str) -> Result<u64, &'static str> {
     let number = kibibytes.unwrap_or(text).trim().parse::<u64>().ok();
     (number.and_then(|number| number.checked_mul(unit)))
         .ok_or("give a number of bytes, such as 8192 or 8k")
+}
+
+pub fn parse_lean_bound(text: &str) -> Result<u64, String> {
+    let (least, most) = (lean::BOUNDS.start(), lean::BOUNDS.end());
+    Some(parse_bytes(text)?)
+        .filter(|bytes| lean::BOUNDS.contains(bytes))
+        .ok_or_else(|| format!("give between {least} and {most} bytes"))
 }
 
 /// Chooses sleeps by their state.

@@ -4,12 +4,13 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
 use super::binaries;
 use super::gate::GateOptions;
-use super::options::parse_bytes;
+use super::options::{parse_bytes, parse_lean_bound};
 use super::tracing;
 use crate::live::sleep::{Scope, SleepWatch};
 use crate::live::tracer::{self, Tracer};
@@ -24,6 +25,7 @@ Examples:
   kstack record -- ./test.sh
   kstack record --limit 8k -o ci.json -- make check
   kstack record --duration 10m --floor 4096
+  kstack record --lean --limit 12k --duration 8h
   kstack record --through mydriver --module mydriver.ko -- ./test.sh
   kstack record --baseline before.json --max-growth 256 -- ./test.sh
 
@@ -45,9 +47,16 @@ pub struct Args {
     gate: GateOptions,
 
     /// Keep runners-up and functions only of calls deeper than BYTES. 0 keeps only the two
-    /// deepest chains and the peaks, and costs least
+    /// deepest chains and the peaks, and costs less
     #[arg(long, value_name = "BYTES", default_value_t = 1, value_parser = parse_bytes)]
     floor: u64,
+
+    /// Unhook the hot functions, for about 2% of cost. The full tracer's maximum is at most BYTES
+    /// beyond the figure. Keeps only the two deepest chains and the peaks
+    #[arg(long, value_name = "BYTES", num_args = 0..=1, require_equals = true,
+        default_missing_value = "512", value_parser = parse_lean_bound,
+        conflicts_with_all = ["floor", "filter", "through", "baseline"])]
+    lean: Option<u64>,
 
     /// Trace only these functions, in the syntax of stack_trace_filter (repeatable). :mod:NAME may
     /// name a module that is not loaded yet. The recording is then incomplete
@@ -96,13 +105,15 @@ impl Args {
         let calls = tracer::Scope {
             filter: self.filter,
             through,
+            lean: self.lean,
         };
+        let floor = self.lean.map_or(self.floor, |_| 0);
         tracing::load_module_if_installed();
         let tracer = Tracer::find()?;
         let signals = Signals::catch()?;
         let mut watch = self.sleeps.then(SleepWatch::find).transpose()?;
 
-        let session = tracer.start(self.floor, &calls, terminal::note)?;
+        let mut session = tracer.start(floor, &calls, terminal::note)?;
         let scope = if self.workload.has_command() {
             Scope::Command
         } else {
@@ -112,7 +123,10 @@ impl Args {
             Some(watch) => watch.start(scope, &self.workload, &signals, terminal::note)?,
             None => self.workload.start(&signals, terminal::note)?,
         };
-        running.wait();
+        let mut pause = Duration::ZERO;
+        while running.continues_after(pause) {
+            pause = session.learn().unwrap_or(Duration::MAX);
+        }
         let mut watched = None;
         let mut recording = session.finish(|| watched = watch.map(SleepWatch::finish))?;
         match watched {

@@ -8,13 +8,13 @@ use anyhow::{Context, Result, ensure};
 
 use super::{Snapshot, system};
 use crate::model::recording::{
-    Bucket, Chain, EntryPoint, FunctionEntry, Location, ORDINARY_UNTRACED_BYTES, Origin, Owner,
-    Peak, Recording, ReturnAddress, Run, Stack, Thread, incomplete,
+    Bucket, Chain, EntryPoint, FunctionEntry, Lean, Location, ORDINARY_UNTRACED_BYTES, Origin,
+    Owner, Peak, Recording, ReturnAddress, Run, Stack, Thread, incomplete,
 };
 use crate::readers::stack_trace;
 
 /// The counters that mean some table lacks detail, with what they count.
-const LOSS_COUNTERS: [(&str, &str); 6] = [
+const LOSS_COUNTERS: [(&str, &str); 7] = [
     (
         "unwind_no_room",
         "calls were too close to the end of the stack to unwind",
@@ -29,6 +29,10 @@ const LOSS_COUNTERS: [(&str, &str); 6] = [
         "calls found no room in the table of functions; raise the floor",
     ),
     ("calls_dropped", "calls found no room in the table of calls"),
+    (
+        "samples_dropped",
+        "calls found no room among lean mode's samples",
+    ),
     (
         "names_dropped",
         "times the names of an unloaded module were lost",
@@ -90,6 +94,8 @@ pub(super) fn parse(text: &str, modules: BTreeMap<String, String>) -> Result<Sna
 
     let mut run = system::describe_run(Origin::Module, setting("stack_size"));
     (run.floor, run.random_offset) = (setting("floor"), setting("random_offset"));
+    let unhooked = setting("unhooked").unwrap_or(0);
+    run.lean = setting("lean").map(|bound| Lean { bound, unhooked });
     (run.incomplete).extend(setting("filtered").map(|_| incomplete::FILTERED.to_owned()));
     add_counters(&mut run, file_parts.numbers("stats")?);
     add_modules(&mut run, modules, &file_parts)?;
@@ -264,9 +270,17 @@ fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) ->
     // The random offset at a peak is not known. If the traced calls explain the peak, assume their
     // offset. Otherwise assume that there was none, and add the largest.
     let deepest_chain = recording.chains_on(stack).next().map_or(0, |it| it.depth);
-    let missing_offset = match (group, recording.runs[0].random_offset) {
-        ("user", Some(largest)) if is_unexplained => largest,
-        ("user", Some(_)) => deepest_chain.saturating_sub(deepest_call),
+    let usual_offset = deepest_chain.saturating_sub(deepest_call);
+    let run = &recording.runs[0];
+    let missing_offset = match (
+        group,
+        run.random_offset,
+        run.lean.filter(|it| it.unhooked > 0),
+    ) {
+        // Any peak may hide an unhooked call that had no offset. This much keeps that within the bound.
+        ("user", Some(largest), Some(lean)) => usual_offset.max(largest.saturating_sub(lean.bound)),
+        ("user", Some(largest), None) if is_unexplained => largest,
+        ("user", Some(_), None) => usual_offset,
         _ => 0,
     };
     let return_address = |line: &str| {

@@ -146,20 +146,24 @@ fn out_of_tree_modules() -> BTreeSet<String> {
     names.filter(|name| name != MODULE).collect()
 }
 
+pub fn kernel() -> Kernel {
+    let names = rustix::system::uname();
+    Kernel {
+        release: text(names.release()),
+        build_id: build_id(Path::new("/sys/kernel/notes")),
+        arch: text(names.machine()),
+        host: text(names.nodename()),
+        modules: module_build_ids(),
+        out_of_tree: out_of_tree_modules(),
+    }
+}
+
 /// A run on this kernel that ends now. `stack_size` is what the module says, if it does.
 pub fn describe_run(origin: Origin, stack_size: Option<u64>) -> Run {
-    let names = rustix::system::uname();
     let stack_size = stack_size.or_else(|| Config::read()?.stack_size());
     Run {
         origin,
-        kernel: Some(Kernel {
-            release: text(names.release()),
-            build_id: build_id(Path::new("/sys/kernel/notes")),
-            arch: text(names.machine()),
-            host: text(names.nodename()),
-            modules: module_build_ids(),
-            out_of_tree: out_of_tree_modules(),
-        }),
+        kernel: Some(kernel()),
         stack_size: stack_size.unwrap_or(DEFAULT_STACK_SIZE),
         stack_size_assumed: stack_size.is_none(),
         time: (SystemTime::UNIX_EPOCH.elapsed().ok()).map(|time| time.as_secs()),

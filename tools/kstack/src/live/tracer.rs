@@ -4,29 +4,64 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::io::Errno;
 
 use super::c_tracer::{self, CTracer};
 use super::control::Descriptor;
+use super::lean::Learner;
 use super::{Snapshot, diagnosis, record_file, system};
 use crate::analyses::inference;
 use crate::model::notify::Notify;
 use crate::model::recording::{ORDINARY_UNTRACED_BYTES, OwnCode, Recording, ReturnAddress};
 
-const FILE: &str = "/proc/kstack_record";
+pub(super) const FILE: &str = "/proc/kstack_record";
 
 /// How often `start` is sent. The module answers `EAGAIN` until it has found the size of the random
 /// offset, which takes far fewer attempts.
 const MAX_START_ATTEMPTS: usize = 10_000;
 
 /// Which calls a recording keeps. Without any pattern, that is all.
+#[derive(Default)]
 pub struct Scope {
     /// Only those of these functions.
     pub filter: Vec<String>,
     /// Only those with such code on their stack.
     pub through: Vec<String>,
+    /// Not those of the hot functions, within this bound.
+    pub lean: Option<u64>,
+}
+
+impl Scope {
+    /// The module's commands, which are named as the options are, with their arguments.
+    fn commands(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let filter = self.filter.iter().map(|it| ("filter", it.clone()));
+        let through = self.through.iter().map(|it| ("through", it.clone()));
+        (filter.chain(through)).chain(self.lean.map(|it| ("lean", it.to_string())))
+    }
+
+    pub(super) fn send(&self, descriptor: &Descriptor) -> Result<()> {
+        for (option, value) in self.commands() {
+            match (descriptor.send(format_args!("{option} {value}")), option) {
+                (Err(Errno::INVAL), "filter") => bail!(
+                    "--filter {value} matches no function that can be traced; for a module that \
+                     is not loaded yet, give :mod:NAME"
+                ),
+                (Err(Errno::INVAL), "through") => bail!(
+                    "--through {value}: give one word, such as NAME, 'NAME*' or FUNCTION:mod:MODULE"
+                ),
+                (Err(Errno::INVAL), _) => bail!(
+                    "the loaded module has no lean mode; install this kstack's, and run `rmmod {}`",
+                    system::MODULE
+                ),
+                (Err(Errno::TOOBIG), _) => bail!("--through takes at most 64 patterns"),
+                (result, _) => result.with_context(|| format!("cannot set --{option} {value}"))?,
+            }
+        }
+        Ok(())
+    }
 }
 
 pub enum Tracer {
@@ -36,12 +71,16 @@ pub enum Tracer {
 
 /// A tracer that is recording. Dropping it leaves the kernel as it was.
 pub enum Session {
-    Module {
-        descriptor: Descriptor,
-        modules: BTreeMap<String, String>,
-        through: Vec<String>,
-    },
+    Module(ModuleSession),
     C(c_tracer::Session),
+}
+
+pub struct ModuleSession {
+    descriptor: Descriptor,
+    /// The build ids of the modules that were loaded at the start.
+    modules: BTreeMap<String, String>,
+    through: Vec<String>,
+    learner: Option<Learner>,
 }
 
 impl Tracer {
@@ -70,29 +109,14 @@ impl Tracer {
     /// Starts to record the calls that are deeper than `floor` and in `scope`.
     pub fn start(self, floor: u64, scope: &Scope, notify: Notify) -> Result<Session> {
         diagnosis::ftrace_enabled()?;
-        let filters = scope.filter.iter().map(|pattern| ("filter", pattern));
-        let patterns = filters.chain(scope.through.iter().map(|pattern| ("through", pattern)));
-        let descriptor = match (self, patterns.clone().next()) {
+        let descriptor = match (self, scope.commands().next()) {
             (Self::Module(descriptor), _) => descriptor,
             (Self::C(tracer), None) => return tracer.start(notify).map(Session::C),
             (Self::C(tracer), Some((option, _))) => {
                 bail!("--{option} needs the module: {}", tracer.reason())
             }
         };
-        let modules = system::module_build_ids();
-        for (option, pattern) in patterns {
-            match descriptor.send(format_args!("{option} {pattern}")) {
-                Err(Errno::INVAL) if option == "filter" => bail!(
-                    "--filter {pattern} matches no function that can be traced; for a module that \
-                     is not loaded yet, give :mod:NAME"
-                ),
-                Err(Errno::INVAL) => bail!(
-                    "--through {pattern}: give one word, such as NAME, 'NAME*' or FUNCTION:mod:MODULE"
-                ),
-                Err(Errno::TOOBIG) => bail!("--through takes at most 64 patterns"),
-                result => result.with_context(|| format!("cannot set --{option} {pattern}"))?,
-            }
-        }
+        scope.send(&descriptor)?;
         match descriptor.send(format_args!("attach {floor}")) {
             Err(Errno::BUSY) => {
                 bail!("another kstack is using the stack tracer; wait for it to end")
@@ -100,14 +124,7 @@ impl Tracer {
             Err(Errno::INVAL) => bail!("the floor must be within the stack"),
             result => result.context("cannot turn the tracer on")?,
         }
-        let mut attempts = (0..MAX_START_ATTEMPTS).map(|_| descriptor.send("start"));
-        let started = attempts.find(|result| *result != Err(Errno::AGAIN));
-        (started.unwrap_or(Err(Errno::AGAIN))).context("cannot start the recording")?;
-        Ok(Session::Module {
-            descriptor,
-            modules,
-            through: scope.through.clone(),
-        })
+        ModuleSession::start(descriptor, scope, notify).map(Session::Module)
     }
 
     /// Reads the tracer's own tables as they are, and changes nothing.
@@ -129,29 +146,61 @@ impl Tracer {
 }
 
 impl Session {
+    /// See [`ModuleSession::learn`].
+    pub fn learn(&mut self) -> Option<Duration> {
+        match self {
+            Self::Module(session) => session.learn(),
+            Self::C(_) => None,
+        }
+    }
+
     /// Stops recording and runs `after_stop`. Only then does it take the slow steps of reading the
     /// tables and releasing the tracer.
     pub fn finish(self, after_stop: impl FnOnce()) -> Result<Recording> {
         match self {
-            Self::Module {
-                descriptor,
-                modules,
-                through,
-            } => {
-                descriptor
-                    .send("stop")
-                    .context("cannot stop the recording")?;
-                after_stop();
-                let mut recording = record_file::parse(&descriptor.read()?, modules)?.recording;
-                if !through.is_empty() {
-                    recording.runs[0].through = through;
-                    drop_other_peaks(&mut recording);
-                }
-                inference::infer(&mut recording, None);
-                Ok(recording)
-            }
+            Self::Module(session) => session.finish(after_stop),
             Self::C(session) => session.finish(after_stop),
         }
+    }
+}
+
+impl ModuleSession {
+    /// Starts the recording of a descriptor that has attached.
+    pub(super) fn start(descriptor: Descriptor, scope: &Scope, notify: Notify) -> Result<Self> {
+        let modules = system::module_build_ids();
+        let mut attempts = (0..MAX_START_ATTEMPTS).map(|_| descriptor.send("start"));
+        let started = attempts.find(|result| *result != Err(Errno::AGAIN));
+        (started.unwrap_or(Err(Errno::AGAIN))).context("cannot start the recording")?;
+        Ok(Self {
+            descriptor,
+            modules,
+            through: scope.through.clone(),
+            learner: scope.lean.map(|_| Learner::new(notify)),
+        })
+    }
+
+    /// Takes a step of lean mode, and returns when the next is due. There is none if the recording
+    /// is not lean, or has yielded.
+    pub(super) fn learn(&mut self) -> Option<Duration> {
+        self.learner.as_mut()?.step(&self.descriptor)
+    }
+
+    /// Reads the tables as they are now.
+    pub(super) fn read(&self) -> Result<Recording> {
+        let text = self.descriptor.read()?;
+        let mut recording = record_file::parse(&text, self.modules.clone())?.recording;
+        if !self.through.is_empty() {
+            recording.runs[0].through = self.through.clone();
+            drop_other_peaks(&mut recording);
+        }
+        inference::infer(&mut recording, None);
+        Ok(recording)
+    }
+
+    pub(super) fn finish(self, after_stop: impl FnOnce()) -> Result<Recording> {
+        (self.descriptor.send("stop")).context("cannot stop the recording")?;
+        after_stop();
+        self.read()
     }
 }
 

@@ -88,6 +88,15 @@ impl Signals {
         Signal::from_named_raw(self.caught.load(SeqCst) as i32)
     }
 
+    /// Waits for `period`, and returns whether no signal has come.
+    pub fn continues_after(&self, period: Duration) -> bool {
+        let deadline = Instant::now() + period;
+        while self.caught().is_none() && Instant::now() < deadline {
+            self.wait(Some(deadline));
+        }
+        self.caught().is_none()
+    }
+
     /// Sleeps until a signal arrives or `deadline` passes.
     fn wait(&self, deadline: Option<Instant>) {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));

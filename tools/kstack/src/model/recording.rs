@@ -296,6 +296,9 @@ pub struct Run {
     /// Calls no deeper than this are not among the functions and runners-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub floor: Option<u64>,
+    /// Hot functions were unhooked, so its chains may end early.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lean: Option<Lean>,
     /// The patterns of `--through`. Only calls with such code on their stack were recorded.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub through: Vec<String>,
@@ -348,6 +351,15 @@ impl Run {
     pub fn lacks_first_row(&self) -> bool {
         self.notes.iter().any(|note| note == LACKS_FIRST_ROW)
     }
+}
+
+/// The setting of a lean run, and its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lean {
+    /// How far the full tracer's maximum may be beyond the run's deepest chain or peak.
+    pub bound: u64,
+    /// The most functions that were unhooked at once.
+    pub unhooked: u64,
 }
 
 /// An overflow that the kernel reported.

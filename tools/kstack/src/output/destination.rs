@@ -67,6 +67,17 @@ fn resolve(path: &Path) -> Result<PathBuf> {
 impl Destination {
     /// Fails now if writing would fail later for want of a directory or a permission.
     pub fn check(path: &Path) -> Result<Self> {
+        let destination = Self::new(path)?;
+        if let Self::File(target) = &destination {
+            tempfile::tempfile_in(target.parent().unwrap_or(target))
+                .map_err(|error| std::io::Error::from(error.kind()))
+                .with_context(|| cannot_write(path))?;
+        }
+        Ok(destination)
+    }
+
+    /// As [`Self::check`], for a writer that can wait for the directory or for room.
+    pub fn new(path: &Path) -> Result<Self> {
         ensure!(
             !path.is_dir() && !path.as_os_str().as_encoded_bytes().ends_with(b"/"),
             "{}: it is a directory",
@@ -77,11 +88,9 @@ impl Destination {
         } else if path.exists() && !path.is_file() {
             return Ok(Self::Stream(path.to_owned()));
         }
-        let target = resolve(path).with_context(|| cannot_write(path))?;
-        tempfile::tempfile_in(target.parent().unwrap_or(&target))
-            .map_err(|error| std::io::Error::from(error.kind()))
-            .with_context(|| cannot_write(path))?;
-        Ok(Self::File(target))
+        resolve(path)
+            .map(Self::File)
+            .with_context(|| cannot_write(path))
     }
 
     /// Whether writing here would replace the file at `path`.

@@ -8,8 +8,8 @@ use std::collections::HashSet;
 
 use crate::model::names;
 use crate::model::recording::{
-    Chain, Location, Overflow, Owner, Peak, Recording, Row, Run, Sleeper, Sleeps, Stack, Usage,
-    Variable,
+    Chain, Lean, Location, Overflow, Owner, Peak, Recording, Row, Run, Sleeper, Sleeps, Stack,
+    Usage, Variable,
 };
 use crate::model::source::SourceFrame;
 use crate::output::terminal;
@@ -86,6 +86,31 @@ pub fn usage(recording: &Recording, usage: Usage) -> String {
     }
 }
 
+/// What made a stack that deep, as a sentence.
+pub fn cause(recording: &Recording, usage: Usage) -> String {
+    let peak = (recording.peaks_beyond_chains()).find(|it| it.stack == usage.stack);
+    match (peak, recording.chains_on(usage.stack).next()) {
+        (Some(it), None) => self::peak(recording, it) + ".",
+        (Some(it), _) if it.is_unexplained() => self::peak(recording, it) + ".",
+        (_, chain) => {
+            let rows = chain.iter().flat_map(|it| &it.rows);
+            format!("Its largest frames: {}.", largest_frames(rows))
+        }
+    }
+}
+
+/// How far the figures of a lean recording can be relied on.
+pub fn lean(recording: &Recording) -> Option<String> {
+    let runs = recording.runs.iter().filter_map(|run| run.lean);
+    let Lean { bound, unhooked } = runs.max_by_key(|it| (it.unhooked > 0, it.bound))?;
+    Some(match unhooked {
+        0 => "Lean mode unhooked no function.".to_owned(),
+        _ => format!(
+            "Lean mode unhooked {unhooked} functions. The full tracer's maximum is at most {bound} bytes deeper."
+        ),
+    })
+}
+
 /// Whether the kernel reported an overflow of this kind of stack. Reports then show that instead of
 /// what is left.
 pub fn has_overflowed(recording: &Recording, stack: Stack) -> bool {
@@ -154,6 +179,7 @@ pub fn run(run: &Run) -> String {
     if !run.through.is_empty() {
         parts.push(format!("through {}", run.through.join(" ")));
     }
+    parts.extend(run.lean.map(|_| "lean".to_owned()));
     parts.extend(
         run.elapsed_us
             .map(|elapsed| time(elapsed.saturating_mul(1000))),
@@ -187,7 +213,7 @@ pub fn peak(recording: &Recording, peak: &Peak) -> String {
     let mut text = format!(
         "Peak of the {name} stack: {depth} bytes, {owner}{label}, {beyond} beyond any chain"
     );
-    if !peak.is_unexplained() {
+    if !peak.is_unexplained() && recording.runs[peak.run].lean.is_none() {
         text += ", in a last frame or an interrupt";
     } else if peak.measured != depth {
         text += &format!("; {} at the random offset that it had", peak.measured);
@@ -203,7 +229,7 @@ pub fn peak_advice(peak: &Peak) -> Option<&'static str> {
         .take(2)
         .any(|frame| frame.size.is_none());
     (peak.is_unexplained() && (peak.inferred.is_empty() || lacks_sizes)).then_some(
-        "Rust code, or a function that calls nothing, went there. With --module or --vmlinux, \
+        "Code without a hook, or a function that calls nothing, went there. With --module or --vmlinux, \
          `kstack report` may tell more.",
     )
 }

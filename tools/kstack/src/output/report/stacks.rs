@@ -205,6 +205,9 @@ fn write_summary(recording: &Recording, out: &mut Output) -> Result<()> {
             )?;
         }
     }
+    if let Some(sentence) = phrases::lean(recording) {
+        out.line(PLAIN, &sentence)?;
+    }
     let highest_peak = backtraces::highest_peak(recording)
         .filter(|_| !phrases::has_overflowed(recording, Stack::Task));
     for sentence in backtraces::waits(recording).into_iter().chain(highest_peak) {

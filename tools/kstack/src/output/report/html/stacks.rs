@@ -33,6 +33,7 @@ pub fn sections(recording: &Recording, found: &Findings, top: usize) -> Result<M
             p .note { strong { (escaped(&sentence)) } }
         }
         @for usage in recording.usages() { (card(recording, own, usage)) }
+        @if let Some(sentence) = phrases::lean(recording) { p .caption { (sentence) } }
         @for beyond in recording.peaks_beyond_chains() { (peak(recording, own, beyond)) }
         (backtraces::sections(recording, own, top))
         @if !recording.chains.is_empty() || !recording.has_log() { (deepest_chains(recording, own, top)) }

@@ -1,0 +1,25 @@
+# SPDX-License-Identifier: GPL-2.0-only OR MIT
+# Prometheus rules for the metrics of `kstack watch`.
+groups:
+  - name: kstack
+    rules:
+      - alert: KernelStackNearlyFull
+        expr: kstack_stack_left_bytes < ignoring (stack) group_left kstack_stack_size_bytes / 4
+        labels:
+          severity: warning
+        annotations:
+          summary: "A kernel {{ $labels.stack }} stack on {{ $labels.instance }} had only {{ $value }} bytes left."
+          description: "Run `kstack report /var/lib/kstack/*.json` there to see what filled it."
+      - alert: KernelStacksNotWatched
+        expr: kstack_tracing == 0 or time() - kstack_updated_timestamp_seconds > 300
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "kstack watch on {{ $labels.instance }} is not tracing, or cannot write its metrics."
+      - alert: KernelStacksMissed
+        expr: increase(kstack_dropped_total[1h]) > 0
+        labels:
+          severity: info
+        annotations:
+          summary: "kstack watch on {{ $labels.instance }} may have missed a deep stack: {{ $labels.reason }}."
