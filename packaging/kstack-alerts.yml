@@ -9,7 +9,7 @@ groups:
           severity: warning
         annotations:
           summary: "A kernel {{ $labels.stack }} stack on {{ $labels.instance }} had only {{ $value }} bytes left."
-          description: "Run `kstack report /var/lib/kstack/*.json` there to see what filled it."
+          description: "Run `kstack report /var/lib/kstack/deepest-{{ $labels.stack }}` there to see what filled it."
       - alert: KernelStacksNotWatched
         expr: kstack_tracing == 0 or time() - kstack_updated_timestamp_seconds > 300
         for: 30m
@@ -18,8 +18,8 @@ groups:
         annotations:
           summary: "kstack watch on {{ $labels.instance }} is not tracing, or cannot write its metrics."
       - alert: KernelStacksMissed
-        expr: increase(kstack_dropped_total[1h]) > 0
+        expr: kstack_incomplete == 1
         labels:
           severity: info
         annotations:
-          summary: "kstack watch on {{ $labels.instance }} may have missed a deep stack: {{ $labels.reason }}."
+          summary: "kstack watch on {{ $labels.instance }} may have missed a deep stack. Its log says why."

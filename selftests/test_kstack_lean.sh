@@ -4,7 +4,8 @@
 # shellcheck source=selftests/lib/lean.sh
 . "$(dirname "$0")/lib/lean.sh"
 
-# start_lean [OPTION...]: returns once a recording has unhooked the fixture's hot functions.
+# start_lean [OPTION...]: returns once a recording has unhooked the fixture's hot functions. The
+# file "patched" then lists the others.
 start_lean() {
 	start_spinning
 	kstack record "$@" >stdout 2>stderr &
@@ -22,6 +23,13 @@ finish_lean() {
 	[ "$status" -eq "$1" ] || fail "$(cat stdout stderr && echo "status $status, not $1")"
 }
 
+# while_lean COMMAND...: a slow guest looks idle, and is soon sampled again with every function hooked.
+while_lean() {
+	eventually is_lean
+	"$@"
+	is_lean || while_lean "$@"
+}
+
 # The full tracer's maximum for the fixture's command $2, with the largest random offset.
 full_maximum() {
 	exits 0 kstack record --floor 0 --filter :mod:fixture_lean -o full.json -- sh -c "echo $2 >$LEAN"
@@ -34,11 +42,11 @@ keeps_promise() {
 	full=$(full_maximum "$@")
 	expect_between "$full" "$(noted_depth "$LEAN")" $(($(noted_depth "$LEAN") + RANDOM_OFFSET))
 	start_lean --lean --limit 6k
-	sh -c "echo $2 >$LEAN"
+	while_lean sh -c "echo $2 >$LEAN"
 	finish_lean 1
 	expect_between "$(used "$1")" $((full - 512)) $((full + 512 + SANITIZER_FRAMES))
 	expect_between "$(first measured kstack.json)" $(($(noted_depth "$LEAN") - 512)) "$STACK_SIZE"
-	expect_match "^Lean mode unhooked [1-9][0-9]* functions.* at most 512 bytes" stdout
+	expect_match '^Lean mode unhooked [1-9][0-9]* functions' stdout
 }
 
 # The chain of a cycle that was seen has every turn.
@@ -49,7 +57,6 @@ cycle() {
 
 choice() {
 	start_lean --lean
-	sed 1d "$LEAN" >patched
 	finish_lean 0
 	expect_equal "$(grep -E 'recursion|pointer|unseen|leaf' patched | xargs)" 'lean_recursion lean_pointer'
 	# Any three of the steps and the leaf, one below the other, span more than the bound.
@@ -57,13 +64,13 @@ choice() {
 	expect_match 'lean_step_[34]' patched
 	expect_between "$(grep -c lean_step patched)" 1 2
 	expect_match 'lean_(above|below)' patched
+	expect_match 'at most 512 bytes deeper' stdout
 }
 
 larger_bound() {
 	start_lean --lean=2k
-	sed 1d "$LEAN" >patched
 	finish_lean 0
-	expect_equal "$(xargs <patched)" 'lean_recursion lean_pointer cold_frame'
+	expect_equal "$(sed 1d patched | xargs)" 'lean_recursion lean_pointer cold_frame'
 	expect_match 'at most 2048 bytes' stdout
 }
 
@@ -71,9 +78,18 @@ larger_bound() {
 old_thread() {
 	put 'depth 14000' "$CHAINS"
 	start_lean --lean --limit 12k
-	put cold "$LEAN"
+	while_lean put cold "$LEAN"
 	finish_lean 0
 	expect_between "$(first measured kstack.json)" $(($(noted_depth "$LEAN") - 8)) $(($(noted_depth "$LEAN") + 8))
+}
+
+# Only five eighths of that stack are painted, and no hook sees this recursion go past them.
+interrupt_beyond_paint() {
+	start_lean --lean --limit $((STACK_SIZE - 1024))
+	while_lean put "interrupt $((STACK_SIZE * 5 / 8 / 100))" "$LEAN"
+	finish_lean 2
+	expect_match "interrupt stack's peak was near or beyond" stderr
+	expect_no_match 'bytes deeper' stdout
 }
 
 later_module() {
@@ -105,6 +121,7 @@ check "for a hot chain below a cold frame" keeps_promise task steps
 check "for a cold frame that is never written, and calls a hot leaf" keeps_promise task cold
 check "for such a frame in code that cannot be traced" keeps_promise task untraced
 check "and in an interrupt" keeps_promise interrupt interrupt
+check "an interrupt stack that outgrows its measure fails the gate" interrupt_beyond_paint
 check "an old thread counts, but not its peak from before" old_thread
 check "a module that is loaded later is hooked" later_module
 check "a bad bound, a floor and a baseline are refused" refusals

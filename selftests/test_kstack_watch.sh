@@ -8,6 +8,9 @@ METRICS=saved/kstack.prom
 INTERVAL=500ms
 TASK_MAXIMUM='stack_max_bytes{stack="task"}'
 
+# The label of the histogram's bucket for a peak of 11,000 bytes.
+BUCKET=$(awk '$1 * 1024 > 11000 { printf "{peak_bytes=\"%d\"}", $1 * 1024; exit }' "$TRACER/stack_histogram")
+
 metric() { awk -v name="kstack_$1" '$1 == name { print $2 }' "$METRICS"; }
 
 metric_is() { [ -e "$METRICS" ] && [ "$(metric "$1")" = "$2" ]; }
@@ -40,21 +43,20 @@ maxima() {
 	mkdir saved
 	: >saved/kstack-notes.json
 	start_spinning
-	start_watch --keep 3 --threshold 10500
+	start_watch --keep 4 --threshold 10900
 	eventually is_lean
 	stop_spinning
-	reach 6000
-	reach 8000
+	for depth in 5000 6400 7800 9200; do reach "$depth"; done
 	expect_no_match 'stack used' log
 	reach 11000
 	expect_match "^kstack: The task stack used $(metric "$TASK_MAXIMUM") of .* See saved/kstack-" log
-	exits 0 kstack report "$(sed -n 's/.* See //p' log)"
+	exits 0 kstack report "$(sed -n 's/.* See //p' log | tail -n 1)"
 	expect_equal "$(used task)" "$(metric "$TASK_MAXIMUM")"
 	expect_equal "$(metric 'stack_left_bytes{stack="task"}')" $((STACK_SIZE - $(used task)))
 	expect_between "$(metric unhooked_functions)" 1 5000
-	expect_equal "$(metric 'threads{peak_bytes="12288"}')" 1
+	expect_equal "$(metric "threads$BUCKET")" 1
 	stop_watch
-	expect_equal "$(saved_files | wc -l)" 4
+	expect_equal "$(saved_files | wc -l)" 5
 	test -e saved/kstack-notes.json
 }
 
@@ -74,6 +76,15 @@ restart() {
 	put 'depth 7000' "$CHAINS"
 	stop_watch
 	saved_files | grep task | sed 1d | diff before -
+
+	# Another kernel's maximum is none to beat, but is not removed.
+	sed -i 's/"release": "/&other-/' saved/*.json
+	start_watch --keep 4
+	for depth in 4400 5600 6800 7400; do reach "$depth"; done
+	stop_watch
+	expect_equal "$(saved_files | wc -l)" 4
+	exits 0 kstack report saved/*.json
+	expect_between "$(used task)" 9000 $((9512 + RANDOM_OFFSET))
 }
 
 is_waiting() { metric_is tracing 0; }
@@ -104,20 +115,20 @@ steps_aside() {
 	has_maximum 9000
 }
 
-has_exits() { [ "$(metric 'exited_threads_total{peak_bytes="10240"}')" = "$1" ]; }
+has_exits() { [ "$(metric "exited_threads_total$BUCKET")" = "$1" ]; }
 
 reload() {
 	start_watch
-	sh -c "echo depth 9000 >$CHAINS"
+	sh -c "echo depth 11000 >$CHAINS"
 	eventually has_exits 1
 	rmmod rust_stack_tracer
 	eventually grep -q 'not tracing: the module is not loaded' log
 	is_waiting
 	modprobe rust_stack_tracer
 	eventually metric_is tracing 1
-	sh -c "echo depth 9000 >$CHAINS"
+	sh -c "echo depth 11000 >$CHAINS"
 	eventually has_exits 2
-	reach 12000
+	reach 13000
 	stop_watch
 }
 
@@ -135,7 +146,7 @@ full_disk() {
 	rm saved/filler
 	eventually metric_is unsaved_recordings 0
 	stop_watch
-	exits 0 kstack report saved/*.json
+	exits 0 kstack report saved/deepest-task
 	expect_equal "$(used task)" "$(metric "$TASK_MAXIMUM")"
 	expect_empty find saved -name '.*'
 }

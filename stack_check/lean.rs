@@ -15,7 +15,7 @@ use crate::{
     common::{filter::retain, symbols::Names},
     kapi::{
         alloc::zeroed,
-        cpu::cond_resched_killable,
+        cpu::{cond_resched, cond_resched_killable},
         sort::sort,
         trace::ftrace::{matching_sites, MAX_SITE_OFFSET},
     },
@@ -144,7 +144,11 @@ fn hot_sites(samples: &[Sample], sites: &[usize], bound: usize) -> Result<KVVec<
     sort(&mut calls);
     sort(&mut by_count);
     let is_hot = |(Reverse(count), _): &&(_, usize)| *count >= Some(MIN_COUNT);
-    let wanted = by_count.iter().take_while(is_hot).map(|&(_, index)| index);
+    let wanted = by_count
+        .iter()
+        .take_while(is_hot)
+        .map(|&(_, index)| index)
+        .inspect(|_| cond_resched());
     graph::unhook(&mut hooks, &calls, wanted, bound as u32).ok_or(ENOMEM)?;
 
     let mut hot = KVVec::new();

@@ -136,8 +136,9 @@ enum Pass {
 
 #[pin_data]
 pub(super) struct Peaks {
-    /// The address of the task that owns the recording, whose own stack is of no interest.
-    owner: usize,
+    /// The address of the task that owns the recording, whose own stack is of no interest. In a lean
+    /// recording every call needs a peak, so this is `None`.
+    owner: Option<usize>,
     is_finished: AtomicBool,
     to_paint: Painted,
     /// Changes under `measured`.
@@ -179,7 +180,7 @@ impl Peaks {
             live: Text::new(),
         };
         let initialiser = try_pin_init!(Self {
-            owner: task::with_current(Task::address),
+            owner: (to_paint == Painted::AllStacks).then(|| task::with_current(Task::address)),
             is_finished: AtomicBool::new(false),
             to_paint,
             painted,
@@ -207,7 +208,7 @@ impl Peaks {
         }
 
         let task = next.task();
-        if task.is_idle_task() || task.address() == self.owner {
+        if task.is_idle_task() || Some(task.address()) == self.owner {
             return;
         }
         let add = || {

@@ -27,7 +27,7 @@ const EXAMPLES: &str = "\
 Examples:
   kstack watch
   kstack watch --threshold 10k --metrics /var/lib/prometheus/node-exporter/kstack.prom
-  kstack report /var/lib/kstack/*.json
+  kstack report /var/lib/kstack/deepest-task
 
 Exit status: 0 after a signal, or 2 if it cannot start.";
 
@@ -43,7 +43,7 @@ pub struct Args {
     directory: PathBuf,
 
     /// How many recordings to keep. The oldest go first, but never the deepest
-    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(2..=1000))]
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(4..=1000))]
     keep: u16,
 
     /// The file for node_exporter's textfile collector [default: DIR/kstack.prom]
@@ -146,6 +146,13 @@ impl Outputs {
     }
 
     fn add(&mut self, recording: Recording) {
+        let reasons = &recording.runs[0].incomplete;
+        if !reasons.is_empty() && !self.metrics.is_incomplete() {
+            terminal::note(format_args!(
+                "a deep stack may be missed. {}",
+                reasons.join(" ")
+            ));
+        }
         self.metrics.add(&recording);
         let size = recording.runs[0].stack_size;
         let threshold = self.threshold.unwrap_or(size / 4 * 3);

@@ -39,6 +39,9 @@ const LOSS_COUNTERS: [(&str, &str); 7] = [
     ),
 ];
 
+/// The usual `CONFIG_FRAME_WARN`.
+const LARGEST_USUAL_FRAME: u64 = 2048;
+
 /// The prefix of the retpoline thunks. A call to one is an indirect call.
 const RETPOLINE_PREFIX: &str = "__x86_indirect";
 
@@ -124,11 +127,17 @@ pub(super) fn parse(text: &str, modules: BTreeMap<String, String>) -> Result<Sna
             let peak = parse_peak(text, &recording, deepest_calls);
             recording.peaks.push(peak.with_context(|| unknown(text))?);
         }
-        let is_beyond = |peak: &Peak| peak.stack == Stack::Interrupt && peak.measured >= measurable;
+        // No hook tells of a frame that leaps past the end, if it calls only unhooked functions.
+        let (margin, relation) = match recording.runs[0].lean {
+            Some(lean) if lean.unhooked > 0 => (LARGEST_USUAL_FRAME, "near or beyond"),
+            _ => (0, "beyond"),
+        };
+        let is_beyond =
+            |it: &Peak| it.stack == Stack::Interrupt && it.measured + margin >= measurable;
         let reasons = &mut recording.runs[0].incomplete;
         if recording.peaks.iter().any(is_beyond) {
             reasons.push(format!(
-                "An interrupt stack's peak was beyond the {measurable} bytes that can be measured."
+                "An interrupt stack's peak was {relation} the {measurable} bytes that can be measured."
             ));
         }
         if file_parts.texts("stack_usage").next().is_none() {
@@ -255,6 +264,18 @@ fn parse_entry_point(text: &str) -> Option<EntryPoint> {
     })
 }
 
+/// What is left of a lean run's bound, after the bytes by which an unhooked call can be beyond its peak.
+fn spare_bound(lean: Lean) -> u64 {
+    /// The full tracer counts the return address of x86's call of the hook.
+    const CALL_OF_HOOK: u64 = 8;
+    // On arm64, frames of up to the bound have no mark.
+    if cfg!(target_arch = "aarch64") {
+        0
+    } else {
+        lean.bound.saturating_sub(CALL_OF_HOOK)
+    }
+}
+
 fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) -> Option<Peak> {
     let mut lines = text.lines();
     let mut fields = lines.next()?.splitn(4, ' ');
@@ -278,7 +299,9 @@ fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) ->
         run.lean.filter(|it| it.unhooked > 0),
     ) {
         // Any peak may hide an unhooked call that had no offset. This much keeps that within the bound.
-        ("user", Some(largest), Some(lean)) => usual_offset.max(largest.saturating_sub(lean.bound)),
+        ("user", Some(largest), Some(lean)) => {
+            usual_offset.max(largest.saturating_sub(spare_bound(lean)))
+        }
         ("user", Some(largest), None) if is_unexplained => largest,
         ("user", Some(_), None) => usual_offset,
         _ => 0,

@@ -4,6 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -18,8 +19,10 @@ const SUFFIX: &str = ".json";
 
 struct Entry {
     path: PathBuf,
-    /// None for another kernel's recording, or for a damaged one.
+    /// None if the file is damaged.
     usages: Vec<Usage>,
+    /// Known only for the running kernel's recordings.
+    stack_size: Option<u64>,
     /// Held until it can be written.
     unsaved: Option<Recording>,
 }
@@ -64,9 +67,10 @@ impl Directory {
             |it: &Kernel| (&it.release, &it.build_id) == (&kernel.release, &kernel.build_id);
         let entry = |path: PathBuf| {
             let recording = recording_file::open_all(std::slice::from_ref(&path)).ok();
-            let recording =
-                recording.filter(|it| it.runs[0].kernel.as_ref().is_some_and(is_running));
+            let run = recording.as_ref().map(|it| &it.runs[0]);
+            let run = run.filter(|it| it.kernel.as_ref().is_some_and(is_running));
             Entry {
+                stack_size: run.map(|it| it.stack_size),
                 usages: recording.iter().flat_map(Recording::usages).collect(),
                 path,
                 unsaved: None,
@@ -80,10 +84,19 @@ impl Directory {
         })
     }
 
+    /// The running kernel's last recording with the most on this kind of stack.
+    fn deepest(&self, stack: Stack) -> Option<&Entry> {
+        let own = self.entries.iter().filter(|it| it.stack_size.is_some());
+        own.max_by_key(|it| it.depth(stack))
+    }
+
     /// The most that this kind of stack has used on the running kernel.
     pub fn maximum(&self, stack: Stack) -> u64 {
-        let depths = self.entries.iter().map(|it| it.depth(stack));
-        depths.max().unwrap_or(0)
+        self.deepest(stack).map_or(0, |it| it.depth(stack))
+    }
+
+    pub fn stack_size(&self) -> Option<u64> {
+        self.entries.iter().find_map(|it| it.stack_size)
     }
 
     pub fn unsaved(&self) -> usize {
@@ -103,11 +116,12 @@ impl Directory {
         self.entries.push(Entry {
             path,
             usages: recording.usages().collect(),
+            stack_size: Some(recording.runs[0].stack_size),
             unsaved: Some(recording),
         });
     }
 
-    /// Writes what is unsaved, and then removes the oldest files beyond the limit.
+    /// Writes what is unsaved, moves the links, and then removes the oldest files beyond the limit.
     pub fn save(&mut self) -> Result<()> {
         // While the disk is full, only the deepest recordings wait in memory.
         while let Some(index) = self.first_superseded(|it| it.unsaved.is_some()) {
@@ -119,6 +133,7 @@ impl Directory {
                 entry.unsaved = None;
             }
         }
+        Stack::ALL.into_iter().try_for_each(|it| self.link(it))?;
         while let Some(index) =
             (self.first_superseded(|_| true)).filter(|_| self.entries.len() > self.keep)
         {
@@ -132,11 +147,29 @@ impl Directory {
         Ok(())
     }
 
-    /// The oldest entry that `is_wanted`, and that is not the last to hold either maximum.
+    /// Points `deepest-STACK` to the recording with that maximum.
+    fn link(&self, stack: Stack) -> Result<()> {
+        let link = self.path.join(format!("deepest-{}", stack.name()));
+        let name = self.deepest(stack).and_then(|it| it.path.file_name());
+        let Some(name) = name.filter(|&it| !fs::read_link(&link).is_ok_and(|old| old == it)) else {
+            return Ok(());
+        };
+        let new = tempfile::Builder::new().make_in(&self.path, |path| symlink(name, path));
+        (new.and_then(|new| Ok(new.persist(&link)?)))
+            .with_context(|| format!("cannot write {}", link.display()))
+    }
+
+    /// The oldest entry that `is_wanted`, and that holds no maximum of this kernel or of them all.
     fn first_superseded(&self, is_wanted: impl Fn(&Entry) -> bool) -> Option<usize> {
-        let indexes = 0..self.entries.len();
-        let deepest = Stack::ALL
-            .map(|stack| (indexes.clone()).max_by_key(|&it| self.entries[it].depth(stack)));
-        (indexes.clone()).find(|&it| is_wanted(&self.entries[it]) && !deepest.contains(&Some(it)))
+        let of_all = |stack| self.entries.iter().max_by_key(|it| it.depth(stack));
+        let deepest = Stack::ALL.map(|stack| [self.deepest(stack), of_all(stack)]);
+        let is_deepest = |entry: &Entry| {
+            deepest
+                .iter()
+                .flatten()
+                .flatten()
+                .any(|&it| std::ptr::eq(it, entry))
+        };
+        (self.entries.iter()).position(|it| is_wanted(it) && !is_deepest(it))
     }
 }

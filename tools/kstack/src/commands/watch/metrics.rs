@@ -33,11 +33,15 @@ pub struct Metrics {
     earlier: Counts,
     total: Counts,
     histogram: Vec<Bucket>,
-    stack_size: Option<u64>,
+    is_incomplete: bool,
     unhooked: u64,
 }
 
 impl Metrics {
+    pub fn is_incomplete(&self) -> bool {
+        self.is_incomplete
+    }
+
     pub fn start_run(&mut self) {
         self.earlier = self.total.clone();
     }
@@ -53,7 +57,7 @@ impl Metrics {
             *self.total.drops.entry(name).or_default() += run.stats.get(name).unwrap_or(&0);
         }
         self.histogram = recording.histogram.clone();
-        self.stack_size = Some(run.stack_size);
+        self.is_incomplete = !run.incomplete.is_empty();
         self.unhooked = run.lean.map_or(0, |it| it.unhooked);
     }
 
@@ -61,7 +65,7 @@ impl Metrics {
         let one = |value: u64| Some((String::new(), value));
         let by_peak = |peak: u64, count: u64| (label("peak_bytes", peak), count);
         let maxima = Stack::ALL.map(|it| (label("stack", it.name()), directory.maximum(it)));
-        let left = self.stack_size.iter().flat_map(|&size| {
+        let left = directory.stack_size().into_iter().flat_map(|size| {
             (maxima.iter()).map(move |(label, used)| (label.clone(), phrases::left(*used, size)))
         });
         let now = SystemTime::UNIX_EPOCH
@@ -70,12 +74,19 @@ impl Metrics {
 
         let help = "Whether calls are being traced.";
         family(out, "tracing", help, one((state == State::Tracing).into()))?;
+        let help = "Whether the running recording may have missed a deeper stack.";
+        family(out, "incomplete", help, one(self.is_incomplete.into()))?;
         let help = "The most that a stack has used on this kernel.";
         family(out, "stack_max_bytes", help, maxima.clone())?;
         let help = "What that maximum leaves of the stack.";
         family(out, "stack_left_bytes", help, left)?;
         let help = "The size of a stack.";
-        family(out, "stack_size_bytes", help, self.stack_size.and_then(one))?;
+        family(
+            out,
+            "stack_size_bytes",
+            help,
+            directory.stack_size().and_then(one),
+        )?;
         let help = "Live threads that have run, by the bound of their peak's bucket.";
         let live = self.histogram.iter().map(|it| by_peak(it.peak, it.live));
         family(out, "threads", help, live)?;

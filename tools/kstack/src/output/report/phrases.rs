@@ -105,6 +105,9 @@ pub fn lean(recording: &Recording) -> Option<String> {
     let Lean { bound, unhooked } = runs.max_by_key(|it| (it.unhooked > 0, it.bound))?;
     Some(match unhooked {
         0 => "Lean mode unhooked no function.".to_owned(),
+        _ if recording.runs.iter().any(|run| !run.incomplete.is_empty()) => {
+            format!("Lean mode unhooked {unhooked} functions.")
+        }
         _ => format!(
             "Lean mode unhooked {unhooked} functions. The full tracer's maximum is at most {bound} bytes deeper."
         ),
