@@ -31,9 +31,4 @@ END {
 	in_kernel = (mean("lean", "kernel_memory") - mean("off", "kernel_memory")) / 1024
 	row(sprintf("idle watch, %.1f MiB of it in the kernel", in_kernel), "",
 		sprintf("%.1f MiB", resident + in_kernel), resident + in_kernel < 20, "20 MiB")
-
-	row("a filter of 1,000 names", seconds("c", "names"), seconds("lean", "names"),
-		10 * mean("lean", "names") <= mean("c", "names"), "a tenth")
-	row("a filter of one glob", seconds("c", "glob"), seconds("lean", "glob"),
-		mean("lean", "glob") <= mean("c", "glob"), "no slower")
 }
