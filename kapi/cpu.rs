@@ -97,7 +97,7 @@ pub(crate) fn now_ns() -> u64 {
 }
 
 /// Lets other tasks run during a long loop in process context.
-pub(super) fn cond_resched() {
+pub(crate) fn cond_resched() {
     // SAFETY: It has no requirement that memory safety depends on.
     unsafe { bindings::rst_cond_resched() };
 }
