@@ -14,8 +14,8 @@ use crate::model::notify::Notify;
 pub const BOUNDS: RangeInclusive<u64> = 128..=4096;
 
 /// Calls are sampled in short bursts over this time, so that no one moment decides.
-const SAMPLING_TIME: Duration = Duration::from_secs(1);
-const BURST_PERIOD: Duration = Duration::from_millis(4);
+const SAMPLING_TIME: Duration = Duration::from_millis(750);
+const BURST_PERIOD: Duration = Duration::from_millis(3);
 
 /// With fewer full bursts the system was idle, and its hot functions are yet to show.
 const MIN_BURSTS: u32 = 20;
