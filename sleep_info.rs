@@ -6,11 +6,12 @@
 //! unwound only as it gets its CPU back, when its stack is still as it left it. So no backtrace is
 //! stored for a sleep in progress, and a reader who asks for one unwinds the sleeper itself.
 //!
-//! Locks are taken in this order: `callers`, the symbol names, `control`, the membership of the
-//! thread map, one thread, and a table's shards.
+//! Locks are taken in this order: `callers`, the symbol names, `control`, a task's `pi_lock`, the
+//! membership of the thread map, one thread, a CPU's runs, and a table's shards.
 
 mod callers;
 pub(crate) mod files;
+mod stacks;
 mod table;
 mod threads;
 mod unload;
@@ -69,7 +70,11 @@ impl SleepInfo {
         let mut control = self.control.lock();
         let mut session = match control.session.take() {
             Some(session) => session,
-            None => Session::new(control.reaper.clone().ok_or(ENODEV)?, self.stats.clone())?,
+            None => Session::new(
+                control.reaper.clone().ok_or(ENODEV)?,
+                self.stats.clone(),
+                self.symbols.clone(),
+            )?,
         };
         let result = work(&mut session);
         control.session = Some(session).filter(Session::has_tables);

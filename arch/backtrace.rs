@@ -6,14 +6,14 @@
 
 pub(crate) use super::this::backtrace::walk_running;
 #[cfg(CONFIG_UNWINDER_ORC)]
-pub(crate) use super::this::orc::walker::Walker;
+pub(crate) use super::this::orc::{rules::Path, walker::Walker};
 
 use super::{bindings, layout::Location};
 use crate::kapi::{
     sync::cpu_local::HookGuard,
     task::{
         paint::NextTask,
-        sched::{is_dead, Status},
+        sched::{is_dead, stack_of, Status},
         TaskExt,
     },
 };
@@ -28,11 +28,11 @@ impl<F: FnMut(Location) -> ControlFlow<()>> Sink for F {}
 /// The backtrace is cut short, or empty, because a caller could not be found.
 pub(crate) struct Incomplete;
 
-/// The stack of a task that is off its CPU.
+/// The stack of a task that is off its CPU, or the callers' part of the stack that is in use.
 ///
 /// # Invariants
 ///
-/// The `THREAD_SIZE` bytes from `bottom` are the stack of `task`. For `'a` they stay mapped, and
+/// The `THREAD_SIZE` bytes from `bottom` are a stack of `task`. For `'a` they stay mapped, and
 /// this CPU's interrupts are off.
 #[derive(Clone, Copy)]
 pub(crate) struct SavedStack<'a> {
@@ -53,8 +53,20 @@ impl<'a> SavedStack<'a> {
         // INVARIANT: A stack is freed only after its task has run, which `next` rules out.
         Self {
             task,
-            // SAFETY: The task is valid.
-            bottom: unsafe { bindings::rst_task_stack(task.raw()) },
+            bottom: stack_of(task),
+            _interrupts_off: PhantomData,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `task` is the running task. `bottom` is that of its stack, or of this CPU's interrupt stack.
+    #[cfg(CONFIG_UNWINDER_ORC)]
+    pub(super) unsafe fn of_running(_: &'a HookGuard, task: &'a Task, bottom: usize) -> Self {
+        // INVARIANT: Neither stack is freed while the task runs, and both have that size.
+        Self {
+            task,
+            bottom,
             _interrupts_off: PhantomData,
         }
     }
@@ -115,6 +127,20 @@ impl SavedStack<'_> {
     }
 }
 
+/// Without a cache there are no steps to keep, so this matches no stack.
+#[cfg(not(CONFIG_UNWINDER_ORC))]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Path(());
+
+#[cfg(not(CONFIG_UNWINDER_ORC))]
+impl Path {
+    pub(crate) fn matches(&self, _: SavedStack<'_>) -> bool {
+        false
+    }
+
+    pub(crate) fn clear(&mut self) {}
+}
+
 /// Unwinds tasks that are off their CPU. Following frame records is fast, so there is no cache.
 #[cfg(not(CONFIG_UNWINDER_ORC))]
 pub(crate) struct Walker;
@@ -127,8 +153,25 @@ impl Walker {
 
     pub(crate) fn clear_cache(&self) {}
 
-    pub(crate) fn walk_cached(&self, _: SavedStack<'_>, _: &mut [u32]) -> Option<usize> {
+    pub(crate) fn hint(&self, _: SavedStack<'_>) -> usize {
+        0
+    }
+
+    pub(crate) fn walk_cached(
+        &self,
+        _: SavedStack<'_>,
+        _: &mut [u32],
+        _: &mut Path,
+    ) -> Option<usize> {
         None
+    }
+
+    pub(crate) fn walk_running(
+        &self,
+        guard: &HookGuard,
+        mut sink: impl FnMut(Option<Location>) -> ControlFlow<()>,
+    ) -> Result<(), Incomplete> {
+        walk_running(guard, |location| sink(Some(location)))
     }
 
     #[inline]

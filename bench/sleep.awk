@@ -16,19 +16,27 @@ function row(title, peer, ours, format, target) {
 		target == "" ? "" : (ours <= target ? "meets " : "MISSES ") sprintf(format, target)
 }
 
-function beside_peer(title, mode, threads, peer) {
-	peer = per_sleep("latencytop", threads)
-	row(title, peer, per_sleep(mode, threads), "%+.0f", peer == "" ? "" : peer / 2)
+# The target is half of the peer, or `limit` if that is less.
+function beside(title, mode, threads, peer_mode, limit, peer) {
+	peer = per_sleep(peer_mode, threads)
+	row(title, peer, per_sleep(mode, threads), "%+.0f", peer == "" || (limit != "" && limit < peer / 2) ? limit : peer / 2)
 }
 
 END {
-	printf "%-42s %10s %9s   %s\n", "Instructions on " kernel, "LatencyTOP", "ours", "target"
-	beside_peer(sprintf("a sleep in a pipe hand-over (%.0f off)", time["off", 2] / sleeps["off", 2]), "global", 2)
-	beside_peer("the same with a full table", "full", 2)
-	beside_peer("in a ring of 100 threads", "global", 100)
+	has_bpf = ("offcputime", 2) in time
+	peer = has_bpf ? "offcputime" : "latencytop"
+	limit = kernel == "stock" ? 640 : ""
+	printf "%-42s %10s %9s   %s\n", "Instructions on " kernel, has_bpf ? "offcputime" : "LatencyTOP", "ours", "target"
+	beside(sprintf("/proc/sleep, a pipe hand-over (%.0f off)", time["off", 2] / sleeps["off", 2]), "global", 2, peer, limit)
+	beside("the same with a full table", "full", 2, peer, limit)
+	beside("through a pipe and an eventfd in turn", "global", "mixed", peer, limit)
+	beside("in a ring of 100 threads", "global", 100, peer, limit)
 	# Here each sleep lasts over 5 ms, and LatencyTOP ignores those.
-	row("in a ring of 1,000 threads", "", per_sleep("global", 1000), "%+.0f", "")
-	row("a sleep in a followed process", "", per_sleep("followed", 2), "%+.0f", "")
+	beside("in a ring of 1,000 threads", "global", 1000, "none", limit)
+	beside("kstack sleep -- COMMAND", "followed", 2, peer, limit)
+	beside("kstack sleep --all", "system", 2, peer, limit)
+	beside("kstack sleep --all --user", "user", 2, "offcputime")
+	beside("--wakers --user" (has_bpf ? ", beside wakeuptime too" : ""), "both", 2, "both_tools", 2900)
 	row("a switch of an unwatched task", "", added("unwatched", 2) / switches["unwatched", 2], "%+.0f", 80)
 	row("KiB for each watched thread", "", kilobytes, "%.1f", 16)
 	printf "/proc/sleep counted %d sleeps, getrusage %d\n", sleeps_counted, sleeps_made

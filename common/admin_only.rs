@@ -32,6 +32,10 @@ impl<F: File> File for AdminOnly<F> {
         self.0.write(open, input)
     }
 
+    fn ioctl(&self, open: &mut F::Open, request: u32, argument: usize) -> Result<i32> {
+        self.0.ioctl(open, request, argument)
+    }
+
     fn release(&self, open: &mut F::Open) {
         self.0.release(open);
     }

@@ -84,6 +84,8 @@ counters! {
     sleeps_dropped,
     /// Threads that were not followed with their process.
     threads_missed,
+    /// Waits for a lock that were not noted, because too many tasks waited at once.
+    lock_waits_dropped,
     /// Entries that newer ones pushed out of a table of sleeps or of callers.
     entries_evicted,
     /// Entries made for a backtrace that has more frames than an entry has.

@@ -27,6 +27,7 @@ pub(crate) struct TaskIndex {
     keys: Array<AtomicUsize>,
     len: AtomicUsize,
     limit: usize,
+    last_bucket: usize,
 }
 
 impl TaskIndex {
@@ -37,13 +38,19 @@ impl TaskIndex {
             keys: array(2 * limit + SLOTS_PER_BUCKET, AtomicUsize::default)?,
             len: AtomicUsize::new(0),
             limit,
+            last_bucket: 2 * limit - 1,
         })
     }
 
     /// With room for as many threads as this machine is likely to have.
     pub(crate) fn for_all_threads() -> Option<Self> {
-        let limit = (memory_size() / MEMORY_PER_THREAD).clamp(MIN_LIMIT, MAX_LIMIT);
-        Self::new(limit.next_power_of_two())
+        Self::with_room_for(0)
+    }
+
+    /// As [`Self::for_all_threads`], but for no fewer than `threads`.
+    pub(crate) fn with_room_for(threads: usize) -> Option<Self> {
+        let limit = (memory_size() / MEMORY_PER_THREAD).max(threads);
+        Self::new(limit.clamp(MIN_LIMIT, MAX_LIMIT).next_power_of_two())
     }
 
     /// One more than the highest slot.
@@ -55,11 +62,15 @@ impl TaskIndex {
         self.len.load(Relaxed) >= self.limit
     }
 
+    #[inline]
+    fn hash(key: usize) -> usize {
+        key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40
+    }
+
     /// The key's bucket, and that bucket's bitmap.
     #[inline]
     fn bucket(bitmaps: &[AtomicU64], key: usize) -> Option<(usize, &AtomicU64)> {
-        let hash = (key as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
-        let bucket = hash as usize & bitmaps.len().checked_sub(1)?;
+        let bucket = Self::hash(key) & bitmaps.len().checked_sub(1)?;
         Some((bucket, bitmaps.get(bucket)?))
     }
 
@@ -73,8 +84,18 @@ impl TaskIndex {
         buckets.fold(0, |all, (_, bitmap)| all | bitmap.load(Relaxed)) != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, key: usize) -> Option<usize> {
+        // Most keys are in the first slot of their bucket.
+        let first = Self::hash(key) & self.last_bucket;
+        match self.keys.get(first)?.load(Acquire) == key {
+            true => Some(first),
+            false => self.search(key),
+        }
+    }
+
+    #[inline]
+    fn search(&self, key: usize) -> Option<usize> {
         let (bucket, bitmap) = Self::bucket(&self.bitmaps, key)?;
         let mut bitmap = bitmap.load(Acquire);
         while bitmap != 0 {
@@ -89,7 +110,12 @@ impl TaskIndex {
 
     /// `key` is not 0 and has no slot yet. Fails at the limit or if its bucket's slots are all used.
     pub(crate) fn insert(&self, key: usize) -> Option<usize> {
-        if self.is_full() {
+        (!self.is_full()).then(|| self.insert_past_limit(key))?
+    }
+
+    /// As [`Self::insert`], for the keys that matter most. It goes on to a quarter past the limit.
+    pub(crate) fn insert_past_limit(&self, key: usize) -> Option<usize> {
+        if self.len.load(Relaxed) >= self.limit + self.limit / 4 {
             return None;
         }
         let (bucket, bitmap) = Self::bucket(&self.bitmaps, key)?;
@@ -99,7 +125,7 @@ impl TaskIndex {
             .iter()
             .enumerate();
         let (distance, free) = slots.find(|(_, key)| key.load(Relaxed) == FREE)?;
-        free.store(key, Relaxed);
+        free.store(key, Release);
         bitmap.fetch_or(1 << distance, Release);
         self.len.fetch_add(1, Relaxed);
         Some(bucket + distance)

@@ -1,15 +1,13 @@
 #!/bin/sh
 # SPDX-License-Identifier: GPL-2.0
 # kstack sleep.
-# shellcheck source=selftests/lib/kstack.sh
-. "$(dirname "$0")/lib/kstack.sh"
+# shellcheck source=selftests/lib/kstack_sleep.sh
+. "$(dirname "$0")/lib/kstack_sleep.sh"
 
 HOLD=/sys/kernel/debug/fixture_hold
 load_fixture fixture_hold
 
 nothing_is_collected() { expect_equal "$(cat "$TRACER/sleep_detail")" 'version 1'; }
-
-sum() { values "$@" | awk '{ sum += $1 } END { printf "%.0f\n", sum }'; }
 
 # The fixture's own clock reads just before and after the sleep.
 timed() {

@@ -10,7 +10,7 @@ starts_at_first_read() {
 	has_no_probes
 	fixture sleep_at 1
 	expect_empty paths /proc/sleep
-	expect_equal "$(cat "$FIXTURE")" 4
+	expect_equal "$(cat "$FIXTURE")" 5
 	fixture sleep_at 2
 	expect_equal "$(paths /proc/sleep)" 2:1
 	put off /proc/sleep

@@ -100,6 +100,23 @@ pid_namespace() {
 	expect_equal "$(watched)" $!
 }
 
+# A namespace gets the lowest free number, once the last one with that has been freed.
+reads_in_namespace() {
+	# shellcheck disable=SC2016 # For the inner shell.
+	unshare -pf sh -c '[ "$(readlink /proc/self/ns/pid)" = "$0" ] && cat sleep_detail >/tmp/detail' "$1"
+}
+
+reused_namespace() {
+	local number
+	spawn_stopped sh -c 'unshare -pf sh -c "sleep 0.01; readlink /proc/self/ns/pid" >/tmp/number'
+	put "follow $!" sleep_detail
+	run_to_end $!
+	number=$(cat /tmp/number)
+	eventually reads_in_namespace "$number"
+	expect_match '^thread tid=0 pid=0 exited=1 .* comm=sleep$' /tmp/detail
+	expect_no_match ' [tp]id=[1-9]' /tmp/detail
+}
+
 # spawn_with_id MIN MAX: starts processes until one gets such an id. The kernel's ids wrap to 300.
 spawn_with_id() {
 	until
@@ -240,6 +257,7 @@ check "a bad command names its fault and changes nothing" bad_commands
 check "a child starts unwatched" child_is_unwatched
 check "a table lasts until its task is reaped, and the probes with it" table_goes_with_task
 check "pid 1 in a namespace is that namespace's" pid_namespace
+check "a namespace is not shown the ids of a dead one with its number" reused_namespace
 check "a reused pid starts empty, and an old descriptor never shows it" reused_pid
 check "a table stays with a thread that calls exec" exec_from_thread
 check "a followed process takes in its later threads and children" follows_descendants

@@ -4,7 +4,10 @@
 
 pub(super) mod recorder;
 
-use super::{table::SharedTable, Action};
+use super::{
+    table::{SharedTable, SHARED_ENTRIES},
+    Action,
+};
 use crate::{
     common::{filter::Filter, symbols::Symbols},
     kapi::trace::ftrace::{Ops, OpsState},
@@ -35,7 +38,7 @@ impl Callers {
             (Action::Start, Some(_)) => {}
             (Action::Reset, Some(table)) => table.reset(&recorder.context),
             (Action::Start | Action::Reset, None) => {
-                let table = Arc::new(SharedTable::new()?, GFP_KERNEL)?;
+                let table = Arc::new(SharedTable::new(SHARED_ENTRIES)?, GFP_KERNEL)?;
                 let has_sites = !self.filter.sites().is_empty();
                 self.ops.set_state(OpsState::on_if(has_sites))?;
                 recorder.table.set(Some(table));
@@ -58,7 +61,7 @@ impl Callers {
         let has_sites = !filter.sites().is_empty();
         let mut new_table = None;
         if has_sites && !self.recorder.table.is_some() {
-            new_table = Some(Arc::new(SharedTable::new()?, GFP_KERNEL)?);
+            new_table = Some(Arc::new(SharedTable::new(SHARED_ENTRIES)?, GFP_KERNEL)?);
         }
         let state = OpsState::on_if(has_sites);
         self.ops.select(filter.sites(), state)?;

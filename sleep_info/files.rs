@@ -5,12 +5,13 @@
 mod command;
 mod descriptor;
 mod detail;
+mod detail_lines;
 #[cfg(CONFIG_PROC_PID_SLEEP)]
 mod pid_sleep;
 mod printer;
 
 use super::{
-    threads::{session::Session, Owner},
+    threads::{detailed::Options, session::Session, Owner},
     Action, SleepInfo,
 };
 use crate::{
@@ -80,15 +81,15 @@ impl File for TableFile {
 fn show_global(info: &SleepInfo, out: &mut Text) -> Result {
     let mut printer = Printer::new(out, info);
     let copy = info.with_session(|session| {
-        session.act_on_global(Owner::Shared, Action::Start)?;
-        let table = session.collector.global(Owner::Shared).cloned();
-        table.ok_or(ENODEV)?.snapshot(&session.collector.context)
+        session.act_on_global(Action::Start)?;
+        let global = session.collector.global.cloned().ok_or(ENODEV)?;
+        global.table.snapshot(&session.collector.context)
     })?;
     printer.table(&copy)
 }
 
 fn act_on_global(info: &SleepInfo, action: Action) -> Result {
-    info.act(action, |it| it.act_on_global(Owner::Shared, action))
+    info.act(action, |it| it.act_on_global(action))
 }
 
 fn show_callers(info: &SleepInfo, out: &mut Text) -> Result {
@@ -142,7 +143,11 @@ fn store_detail(info: &SleepInfo, value: &Value) -> Result {
     match Command::parse(value.as_bytes()) {
         Some(Command::Follow(pid)) => {
             let task = find_traceable(pid)?;
-            info.with_session(|session| session.follow(&task, Owner::Shared).map(drop))
+            info.with_session(|session| {
+                session
+                    .follow(&task, Owner::Shared, &Options::default())
+                    .map(drop)
+            })
         }
         Some(Command::Unfollow(pid)) => {
             let unfollow = |session: &mut Session| {

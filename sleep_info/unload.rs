@@ -4,10 +4,12 @@
 
 use super::{
     table::{
-        lru::{Counts, Label, Snapshot},
+        lru::{Counts, Key, Snapshot},
         new_snapshot, SharedTable,
     },
-    threads::{collector::Collector, session::Session, watched::THREAD_ENTRIES},
+    threads::{
+        collector::Collector, detailed::DetailedTable, session::Session, watched::THREAD_ENTRIES,
+    },
     SleepInfo,
 };
 use crate::{
@@ -30,13 +32,13 @@ struct Unload<'a> {
 }
 
 impl Unload<'_> {
-    fn keep_names<L: Label, T: Counts>(&mut self, copy: Result<KBox<Snapshot<L, T>>>) {
+    fn keep_names<K: Key, T: Counts>(&mut self, copy: Result<KBox<Snapshot<K, T>>>) {
         let outcome = copy.and_then(|copy| {
             for (entry, _) in copy.entries() {
                 let Some(epoch) = entry.closed_in else {
                     continue;
                 };
-                for frame in entry.trace.frames() {
+                for frame in entry.key.backtrace().frames() {
                     let address = StoredAddress::new(frame, epoch as usize);
                     self.in_use.push(address, GFP_KERNEL)?;
                 }
@@ -48,13 +50,23 @@ impl Unload<'_> {
         }
     }
 
-    fn close_shared<L: Label, T: Counts>(
+    fn close_shared<K: Key, T: Counts, X>(
         &mut self,
-        table: &SharedTable<L, T>,
+        table: &SharedTable<K, T, X>,
         context: &CpuLocal<()>,
     ) {
         if table.change(context, |index| index.close(self.going, self.epoch)) {
             self.keep_names(table.snapshot(context));
+        }
+    }
+
+    fn close_detailed(&mut self, table: &DetailedTable, context: &CpuLocal<()>) {
+        self.close_shared(&table.sleeps.table, context);
+        // A waker's stack has its epoch, so it need not be closed.
+        if (table.stacks.as_ref())
+            .is_some_and(|it| it.list_kernel_frames(&mut self.in_use).is_err())
+        {
+            self.stats.names_dropped.count();
         }
     }
 
@@ -93,11 +105,14 @@ impl SleepInfo {
 
         self.if_session(|Session { collector, .. }| {
             collector.walker.clear_cache();
-            for table in collector.globals.iter().filter_map(|table| table.cloned()) {
-                unload.close_shared(&table, &collector.context);
+            if let Some(global) = collector.global.cloned() {
+                unload.close_shared(&global.table, &collector.context);
+            }
+            if let Some(table) = collector.system.cloned() {
+                unload.close_detailed(&table, &collector.context);
             }
             for (_, process) in collector.followed() {
-                unload.close_shared(&process.table, &collector.context);
+                unload.close_detailed(&process.table, &collector.context);
             }
             for slot in collector.threads.index.used_slots() {
                 unload.close_watched(collector, slot);

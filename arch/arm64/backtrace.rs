@@ -15,8 +15,8 @@ use crate::{
     kapi::{sync::cpu_local::HookGuard, task::TaskExt},
 };
 
-/// This is more than any sink takes, even with the hook's own frames on top.
-const MAX_ADDRESSES: usize = 40;
+/// A walk by the kernel that comes to this many frames counts as incomplete.
+const MAX_ADDRESSES: usize = 48;
 
 /// Gives `sink` the backtrace of the running code, which starts with some of the caller's frames.
 pub(crate) fn walk_running(_: &HookGuard, sink: impl Sink) -> Result<(), Incomplete> {
@@ -83,8 +83,9 @@ fn feed(addresses: &[usize], mut sink: impl Sink) -> Result<(), Incomplete> {
         })
         .is_break()
         {
-            break;
+            return Ok(());
         }
     }
-    (!addresses.is_empty()).then_some(()).ok_or(Incomplete)
+    let is_whole = (1..MAX_ADDRESSES).contains(&addresses.len());
+    is_whole.then_some(()).ok_or(Incomplete)
 }

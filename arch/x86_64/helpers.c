@@ -12,6 +12,16 @@ const size_t RST_CALL_SIZE = MCOUNT_INSN_SIZE;
 const size_t RST_FUNCTION_ALIGNMENT = CONFIG_FUNCTION_ALIGNMENT;
 const size_t RST_RETPOLINE_THUNK_SIZE = RETPOLINE_THUNK_SIZE;
 const size_t RST_SWITCH_FRAME_SIZE = sizeof(struct inactive_task_frame);
+const size_t RST_SYSTEM_CALL_POSITION = THREAD_SIZE - TOP_OF_KERNEL_STACK_PADDING -
+					sizeof(struct pt_regs) + offsetof(struct pt_regs, orig_ax);
+
+/* Asking for the frame's address gives this function a frame record, whatever the configuration. */
+noinline void rst_with_frame_record(void (*function)(void *data, unsigned long record), void *data)
+{
+	function(data, (unsigned long)__builtin_frame_address(0));
+	/* A tail call would take the record away. */
+	barrier();
+}
 
 void rst_trampoline(void);
 void rst_trampoline_accounting(void);

@@ -3,11 +3,11 @@
 //! The ORC unwinder, which knows every frame of compiled code at every instruction.
 //!
 //! Each of its steps searches a table, so two caches avoid most steps: [`last_walk`] for the stack
-//! tracer, and `rules` for tasks that are off their CPU.
+//! tracer, and `rules` for tasks that are off their CPU and for their wakers.
 
 mod last_walk;
 #[cfg(with_sleep)]
-mod rules;
+pub(in crate::arch) mod rules;
 #[cfg(with_sleep)]
 pub(in crate::arch) mod walker;
 

@@ -43,6 +43,11 @@ pub(crate) trait File: Send + Sync + 'static {
     /// As much of `input` as this reads counts as written.
     fn write(&self, open: &mut Self::Open, input: &mut UserSliceReader) -> Result;
 
+    /// Handles an `ioctl` with a plain number. Only files in `/proc` get these.
+    fn ioctl(&self, _open: &mut Self::Open, _request: u32, _argument: usize) -> Result<i32> {
+        Err(ENOTTY)
+    }
+
     /// Runs at the last close.
     fn release(&self, _open: &mut Self::Open) {}
 
@@ -216,6 +221,19 @@ impl<F: File> Operations<F> {
             file.write(&mut state.lock().open, &mut input)?;
             Ok((len - input.len()) as isize)
         })
+    }
+
+    /// # Safety
+    ///
+    /// Only procfs may call this, as `proc_ops::proc_ioctl`.
+    pub(super) unsafe extern "C" fn ioctl(
+        raw: *mut bindings::file,
+        request: u32,
+        argument: usize,
+    ) -> isize {
+        // SAFETY: procfs passes an open file of ours.
+        let (file, state) = unsafe { Self::descriptor(raw) };
+        from_result(|| Ok(file.ioctl(&mut state.lock().open, request, argument)? as isize))
     }
 
     /// # Safety

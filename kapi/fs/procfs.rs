@@ -34,6 +34,7 @@ impl<F: File> Entry<F> {
             proc_open: table.open,
             proc_read: table.read,
             proc_write: table.write,
+            proc_ioctl: Some(Operations::<F>::ioctl),
             proc_lseek: table.llseek,
             proc_release: table.release,
             // SAFETY: The other members are optional pointers and flags.

@@ -6,7 +6,6 @@
 #include <linux/rcupdate.h>
 #include <linux/sched.h>
 #include <linux/smp.h>
-#include <linux/spinlock.h>
 #include <linux/timekeeping.h>
 
 unsigned long rst_raw_irq_save(void)
@@ -76,21 +75,6 @@ void rst_might_sleep(void)
 void rst_cond_resched(void)
 {
 	cond_resched();
-}
-
-void rst_spin_init(arch_spinlock_t *lock)
-{
-	*lock = (arch_spinlock_t)__ARCH_SPIN_LOCK_UNLOCKED;
-}
-
-bool rst_spin_trylock(arch_spinlock_t *lock)
-{
-	return arch_spin_trylock(lock);
-}
-
-void rst_spin_unlock(arch_spinlock_t *lock)
-{
-	arch_spin_unlock(lock);
 }
 
 void rst_sleep_idle(void)

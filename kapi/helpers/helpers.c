@@ -22,8 +22,12 @@
 #include "tracepoint.c"
 
 #ifdef RST_WITH_SLEEP
+#include "cgroup.c"
+#include "clock.c"
 #include "interrupt.c"
+#include "locks.c"
 #include "sched.c"
 #include "stacktrace_record.c"
 #include "timer.c"
+#include "user.c"
 #endif

@@ -8,43 +8,42 @@ use core::{
     cell::UnsafeCell,
     marker::PhantomData,
     ops::{Deref, DerefMut},
+    sync::atomic::{
+        AtomicBool,
+        Ordering::{Acquire, Relaxed, Release},
+    },
 };
-use kernel::types::Opaque;
 
 /// Far more tries than the longest critical section lasts, even if a hypervisor pauses its CPU.
 const MAX_SPINS: u32 = 1 << 24;
 
-/// Data behind an `arch_spinlock_t`.
+/// Data behind a flag. A wait must be bounded, so an `arch_spinlock_t` would only ever be tried, and
+/// that through a call into C.
 ///
 /// A lock that an ftrace hook takes must always be taken under the same
 /// [`super::cpu_local::CpuLocal`]. That is what keeps the hook from waiting for the code that it interrupted.
 ///
 /// # Invariants
 ///
-/// `lock` is initialised, and `data` is used only through the [`Guard`] that holds it.
+/// `data` is used only through the [`Guard`] that set `is_locked`.
 pub(crate) struct HookLock<T> {
-    lock: Opaque<bindings::arch_spinlock_t>,
+    is_locked: AtomicBool,
     data: UnsafeCell<T>,
 }
 
-// SAFETY: An `arch_spinlock_t` that nobody holds is a plain word.
-unsafe impl<T: Send> Send for HookLock<T> {}
 // SAFETY: By the invariant `T` has one user at a time.
 unsafe impl<T: Send> Sync for HookLock<T> {}
 
 impl<T> HookLock<T> {
     pub(crate) fn new(data: T) -> Self {
-        let lock = Opaque::uninit();
-        // SAFETY: The pointer is valid for writes. The lock holds no pointers, so it may move.
-        unsafe { bindings::rst_spin_init(lock.get()) };
-        // INVARIANT: `lock` was just initialised.
         Self {
-            lock,
+            is_locked: AtomicBool::new(false),
             data: UnsafeCell::new(data),
         }
     }
 
     /// Takes the lock, or gives up if its holder seems to have stopped.
+    #[inline]
     pub(crate) fn lock<'a>(&'a self, _: &'a HookGuard) -> Option<Guard<'a, T>> {
         self.acquire()
     }
@@ -54,18 +53,25 @@ impl<T> HookLock<T> {
         self.acquire()
     }
 
+    #[inline]
     fn acquire(&self) -> Option<Guard<'_, T>> {
-        for _ in 0..MAX_SPINS {
-            // SAFETY: By the invariant the lock is initialised.
-            if unsafe { bindings::rst_spin_trylock(self.lock.get()) } {
-                // INVARIANT: The lock was just taken.
-                return Some(Guard(self, PhantomData));
-            }
-            // SAFETY: Allowed in any context.
-            unsafe { bindings::rst_cpu_relax() };
+        if self.is_locked.swap(true, Acquire) && !spin(&self.is_locked) {
+            return None;
         }
-        None
+        // INVARIANT: The lock was just taken.
+        Some(Guard(self, PhantomData))
     }
+}
+
+/// Sets `is_locked` once it is clear. Returns whether it could.
+#[cold]
+#[inline(never)]
+fn spin(is_locked: &AtomicBool) -> bool {
+    (0..MAX_SPINS).any(|_| {
+        // SAFETY: Allowed in any context.
+        unsafe { bindings::rst_cpu_relax() };
+        !is_locked.load(Relaxed) && !is_locked.swap(true, Acquire)
+    })
 }
 
 /// Access to the data of a [`HookLock`]. It is neither `Send` nor `Sync`, as the lock is a CPU's.
@@ -92,8 +98,8 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
+    #[inline]
     fn drop(&mut self) {
-        // SAFETY: By the invariant we hold the lock.
-        unsafe { bindings::rst_spin_unlock(self.0.lock.get()) };
+        self.0.is_locked.store(false, Release);
     }
 }

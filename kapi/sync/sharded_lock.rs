@@ -6,7 +6,7 @@ use super::{
     cpu_local::HookGuard,
     hook_lock::{Guard, HookLock},
 };
-use crate::kapi::cpu::{possible_cpus, this_cpu};
+use crate::kapi::cpu::possible_cpus;
 use core::cell::UnsafeCell;
 use kernel::prelude::*;
 
@@ -44,18 +44,22 @@ impl<S, L> ShardedLock<S, L> {
         })
     }
 
+    pub(crate) fn get_mut(&mut self) -> &mut S {
+        self.shared.get_mut()
+    }
+
     pub(crate) fn shard_count(&self) -> usize {
         self.shards.len()
     }
 
-    /// Returns the number of this CPU's shard.
+    /// Returns the number of the shard that `cpu` uses.
     #[inline]
-    pub(crate) fn own_shard(&self, _: &HookGuard) -> usize {
-        this_cpu() as usize % MAX_SHARDS
+    pub(crate) fn shard_of(&self, cpu: u32) -> usize {
+        cpu as usize % MAX_SHARDS
     }
 
     /// Runs `work` under one lock. Fails as [`HookLock::lock`] does, or if there is no such shard.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<R>(
         &self,
         guard: &HookGuard,

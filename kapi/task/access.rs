@@ -25,6 +25,13 @@ pub(crate) fn require_ptrace(task: &Task) -> Result {
     is_allowed.then_some(()).ok_or(EPERM)
 }
 
+/// Fails with `EPERM` without `CAP_SYS_PTRACE`, which lets the caller read any task's memory.
+pub(crate) fn require_ptrace_of_all() -> Result {
+    // SAFETY: This only reads the caller's credentials.
+    let is_allowed = unsafe { bindings::rst_capable(bindings::CAP_SYS_PTRACE) };
+    is_allowed.then_some(()).ok_or(EPERM)
+}
+
 /// Tells whether the caller has `CAP_SYSLOG`, and `kptr_restrict` lets it see kernel addresses.
 pub(crate) fn may_see_addresses() -> bool {
     // SAFETY: These only read a setting and the caller's credentials.

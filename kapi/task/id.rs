@@ -16,9 +16,11 @@ impl Id {
         global: 0,
         innermost: 0,
         innermost_ns: 0,
+        started: 0,
     });
 
     /// Returns the number in the initial namespace.
+    #[inline]
     pub(crate) fn global(&self) -> i32 {
         self.0.global
     }
@@ -30,19 +32,17 @@ impl Id {
                 if callers == initial {
                     return Some(self.0.global);
                 }
-                // SAFETY: RCU keeps the namespace valid.
-                if unsafe { bindings::rst_pid_ns_inum(callers) } == self.0.innermost_ns {
-                    return Some(self.0.innermost);
-                }
-                // A namespace between those two has a number for the pid only while it is in use.
-                let numbers = |id: bindings::rst_id| (id.global, id.innermost, id.innermost_ns);
-                let mut present = Self::NONE;
-                // SAFETY: RCU keeps the namespaces and the pid valid. Both calls accept a null pid.
+                // Numbers of pids and of namespaces are reused, but only by those that start later.
+                // SAFETY: RCU keeps the namespaces and the pids valid. The calls accept a null pid.
                 unsafe {
+                    let is_as_old = |pid| bindings::rst_pid_started(pid) <= self.0.started;
+                    if u64::from(bindings::rst_pid_ns_inum(callers)) == self.0.innermost_ns {
+                        let init = bindings::find_pid_ns(1, callers);
+                        return is_as_old(init).then_some(self.0.innermost);
+                    }
+                    // A namespace between those two has a number for the pid only while it is used.
                     let pid = bindings::find_pid_ns(self.0.global, initial);
-                    bindings::rst_copy_pid(&mut present.0, pid);
-                    (numbers(present.0) == numbers(self.0))
-                        .then(|| bindings::pid_nr_ns(pid, callers))
+                    is_as_old(pid).then(|| bindings::pid_nr_ns(pid, callers))
                 }
             })
         });
@@ -65,13 +65,15 @@ impl Ids {
 
     /// Returns the task's ids, or these if it has been reaped.
     pub(crate) fn updated(mut self, _: &HookGuard, task: &Task) -> Self {
-        // SAFETY: The task is valid, and the field is a pointer to a pid. With interrupts off, RCU
+        // SAFETY: The task is valid, and the fields have these types. With interrupts off, RCU
         // keeps both pids valid. The copy accepts a null pid.
         unsafe {
             let thread = field(task, bindings::RST_OFFSET_THREAD_PID);
             bindings::rst_copy_pid(&mut self.thread.0, thread);
             bindings::rst_copy_pid(&mut self.process.0, bindings::rst_task_tgid(task.raw()));
+            self.thread.0.started = field(task, bindings::RST_OFFSET_START_TIME);
         }
+        self.process.0.started = self.thread.0.started;
         // An exec may have made it the main thread before it was reaped.
         if task.global_tid() == self.process.global() {
             self.thread = self.process;

@@ -4,11 +4,17 @@
 
 pub(crate) mod access;
 #[cfg(with_sleep)]
+pub(crate) mod cgroup;
+#[cfg(with_sleep)]
 pub(crate) mod id;
+#[cfg(with_sleep)]
+pub(crate) mod lock;
 pub(crate) mod paint;
 pub(crate) mod pid;
 #[cfg(with_sleep)]
 pub(crate) mod sched;
+#[cfg(with_sleep)]
+pub(crate) mod user;
 
 use super::bindings;
 use core::ptr;
@@ -19,6 +25,8 @@ pub(crate) const THREAD_SIZE: usize = bindings::RST_THREAD_SIZE;
 
 /// A task's name, padded with NULs.
 pub(crate) type Comm = [u8; 16];
+
+const _: () = assert!(bindings::RST_OFFSET_COMM % 8 == 0 && cfg!(target_endian = "little"));
 
 /// The most that `CONFIG_RANDOMIZE_KSTACK_OFFSET` adds to a system call's stack.
 pub(crate) const MAX_RANDOM_OFFSET: u32 = bindings::RST_MAX_RANDOM_OFFSET;
@@ -55,9 +63,12 @@ pub(crate) unsafe trait TaskExt {
     }
 
     /// Returns its name. During a renaming, that may be part of each name.
+    #[inline]
     fn comm(&self) -> Comm {
-        // SAFETY: The field is an array of that many bytes.
-        unsafe { field(self, bindings::RST_OFFSET_COMM) }
+        // A volatile read of the array would go byte by byte.
+        // SAFETY: The field is an array of that many bytes, and is aligned as a word is.
+        let half = |at| unsafe { field::<u64>(self, bindings::RST_OFFSET_COMM + at) };
+        (u128::from(half(8)) << 64 | u128::from(half(0))).to_le_bytes()
     }
 
     #[inline]

@@ -139,7 +139,8 @@ impl<T: SwitchListener> Probe<T> {
     /// # Safety
     ///
     /// Only `sched_switch` may call this, with a valid `T`.
-    unsafe extern "C" fn sched_switch(
+    #[inline(always)]
+    pub(super) unsafe extern "C" fn sched_switch(
         listener: *mut c_void,
         is_preemption: bool,
         previous: *mut bindings::task_struct,

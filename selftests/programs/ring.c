@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * usage: ring THREADS HAND_OVERS [FILE]
+ * usage: ring THREADS|mixed HAND_OVERS [FILE]
  *
  * Threads hand a byte round a ring of pipes. Prints the nanoseconds, the voluntary switches and all
  * the switches that this takes. FILE is reset just before, and copied to the output just after.
+ * "mixed" is two threads, one of which reads an eventfd, so that one system call has two backtraces.
  */
 
 #define _GNU_SOURCE
@@ -14,6 +15,8 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -23,18 +26,19 @@
 
 static int pipes[MAX_THREADS][2];
 static long threads;
+static size_t token_size = 1;
 
 static void take(long index)
 {
-	char byte;
+	eventfd_t token;
 
-	if (read(pipes[index][0], &byte, 1) != 1)
+	if (read(pipes[index][0], &token, token_size) <= 0)
 		err(1, "read");
 }
 
 static void give(long index)
 {
-	if (write(pipes[(index + 1) % threads][1], "", 1) != 1)
+	if (write(pipes[(index + 1) % threads][1], &(eventfd_t){ 1 }, token_size) <= 0)
 		err(1, "write");
 }
 
@@ -62,6 +66,8 @@ static void start_ring(void)
 		if (pipe(pipes[i]))
 			err(1, "pipe");
 	}
+	if (token_size != 1 && (pipes[0][0] = pipes[0][1] = eventfd(0, 0)) < 0)
+		err(1, "eventfd");
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, PTHREAD_STACK_MIN);
 	for (long i = 1; i < threads; i++) {
@@ -88,8 +94,12 @@ int main(int argc, char **argv)
 	int file;
 
 	threads = argc > 2 ? atol(argv[1]) : 0;
+	if (argc > 2 && !strcmp(argv[1], "mixed")) {
+		threads = 2;
+		token_size = sizeof(eventfd_t);
+	}
 	if (threads < 2 || threads > MAX_THREADS)
-		errx(2, "usage: ring THREADS HAND_OVERS [FILE]");
+		errx(2, "usage: ring THREADS|mixed HAND_OVERS [FILE]");
 	start_ring();
 	circle(3 * threads);
 

@@ -17,7 +17,10 @@ use crate::{
         },
     },
     sleep_info::{
-        table::{trace::Trace, LockBusy, SharedTable},
+        table::{
+            trace::{Trace, SHORT},
+            LockBusy, SharedTable,
+        },
         unwind,
     },
 };
@@ -25,7 +28,7 @@ use kernel::{prelude::*, sync::Arc};
 
 pub(crate) struct Recorder {
     /// Each entry has the number of calls from one backtrace.
-    pub(crate) table: RcuPointer<SharedTable<(), u64>>,
+    pub(crate) table: RcuPointer<SharedTable<(Trace<SHORT>, ()), u64>>,
     pub(crate) context: CpuLocal<()>,
     stats: Arc<Stats>,
 }
@@ -50,12 +53,12 @@ impl Listener for Recorder {
             let Some(table) = self.table.get(guard) else {
                 return Ok(());
             };
-            let mut trace = Trace::new(0);
-            if unwind::caller(guard, return_address, &mut trace).is_err() {
+            let mut key = (Trace::new(0), ());
+            if unwind::caller(guard, return_address, &mut key.0).is_err() {
                 self.stats.backtraces_incomplete.count();
             }
             let count = |calls: &mut u64, _| *calls = calls.wrapping_add(1);
-            table.record(guard, (&trace, &()), now_ns(), &self.stats, count)
+            table.record(guard, &key, now_ns(), &self.stats, count)
         });
         match outcome {
             // A nested call is one that the counting itself made.

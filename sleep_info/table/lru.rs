@@ -8,7 +8,7 @@
 //! and the index has a heap of the stamps that it last saw. An eviction updates the top of the heap
 //! until the same row stays there, so each use pays for at most one such step.
 
-use super::trace::{mix, Trace};
+use super::trace::{mix, Backtrace, Trace};
 use crate::kapi::alloc::{array, boxed, Array, Boxed};
 use core::{cmp::Ordering, ops::Range};
 
@@ -18,6 +18,22 @@ pub(crate) struct Summary {
     pub(crate) count: u64,
     pub(crate) total: u64,
     pub(crate) max: u64,
+}
+
+/// As `saturating_add()`, which takes twice the instructions because it never branches.
+#[inline(always)]
+pub(crate) fn add_time(sum: &mut u64, time: u64) {
+    #[cold]
+    #[inline(never)]
+    fn saturate(sum: &mut u64) {
+        *sum = u64::MAX;
+    }
+
+    let has_overflowed;
+    (*sum, has_overflowed) = sum.overflowing_add(time);
+    if has_overflowed {
+        saturate(sum);
+    }
 }
 
 /// What is counted for an entry.
@@ -42,33 +58,53 @@ impl Counts for u64 {
     }
 }
 
-/// A further part of the key, which tells two entries with the same backtrace apart.
+/// A part of the key that tells two entries with the same backtrace apart.
 pub(crate) trait Label: Copy + Default + PartialEq {
-    fn mix_into(&self, hash: u64) -> u64;
+    /// Returns a word that depends on all of it.
+    fn folded(&self) -> u64;
 }
 
 impl Label for () {
     #[inline]
-    fn mix_into(&self, hash: u64) -> u64 {
-        hash
+    fn folded(&self) -> u64 {
+        0
     }
 }
 
-impl Label for [u8; 16] {
-    #[inline]
-    fn mix_into(&self, hash: u64) -> u64 {
-        let all = u128::from_ne_bytes(*self);
-        mix(mix(hash, all as u64), (all >> 64) as u64)
+/// What tells one entry from the others.
+pub(crate) trait Key: Copy + Default + PartialEq {
+    /// Returns a hash whose upper bits are well mixed.
+    fn hash(&self) -> u64;
+
+    fn backtrace(&self) -> Backtrace<'_> {
+        Backtrace::default()
     }
+}
+
+impl<const WORDS: usize, L: Label> Key for (Trace<WORDS>, L) {
+    #[inline]
+    fn hash(&self) -> u64 {
+        mix(self.0.hash(), self.1.folded())
+    }
+
+    fn backtrace(&self) -> Backtrace<'_> {
+        self.0.backtrace()
+    }
+}
+
+/// A row, until its table next loses an entry. The default is no row.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RowId {
+    row: u16,
+    generation: u64,
 }
 
 /// No table has this row, so it ends a bucket's list.
 const NO_ROW: u16 = u16::MAX;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Entry<L> {
-    pub(crate) trace: Trace,
-    pub(crate) label: L,
+pub(crate) struct Entry<K> {
+    pub(crate) key: K,
     /// The epoch in which a frame's text was unloaded. A closed entry is never found again.
     pub(crate) closed_in: Option<u32>,
     /// This tells the entry from earlier ones in the same row.
@@ -142,20 +178,22 @@ pub(crate) struct Evicted<T> {
     pub(crate) counts: T,
 }
 
-pub(crate) struct Index<L, T> {
+pub(crate) struct Index<K, T> {
     /// The first `len` rows are in use.
-    entries: Array<Entry<L>>,
+    entries: Array<Entry<K>>,
     len: usize,
     buckets: Array<u16>,
     /// This has every row, with a stamp no later than its true one. The earliest is on top.
     heap: Array<(u64, u16)>,
     last_serial: u32,
+    /// This rises whenever an entry can no longer be found.
+    generation: u64,
     /// This is boxed, or each function that makes a table would have copies of it in its frame.
     evicted: Boxed<Evicted<T>>,
     started: u64,
 }
 
-impl<L: Label, T: Counts> Index<L, T> {
+impl<K: Key, T: Counts> Index<K, T> {
     /// `capacity` must be below 65,535, and equal to that of each shard.
     #[inline(never)]
     pub(crate) fn new(capacity: usize, now: u64) -> Option<Self> {
@@ -165,6 +203,7 @@ impl<L: Label, T: Counts> Index<L, T> {
             buckets: array(4 * capacity, || NO_ROW)?,
             heap: array(capacity, || (0, 0))?,
             last_serial: 0,
+            generation: 0,
             evicted: boxed()?,
             started: now,
         };
@@ -174,6 +213,7 @@ impl<L: Label, T: Counts> Index<L, T> {
 
     /// Empties the table. The shards are cleared row by row, as new entries are added.
     pub(crate) fn reset(&mut self, now: u64) {
+        self.generation += 1;
         self.buckets.fill(NO_ROW);
         for (row, node) in self.heap.iter_mut().enumerate() {
             *node = (0, row as u16);
@@ -190,33 +230,45 @@ impl<L: Label, T: Counts> Index<L, T> {
         self.len == self.entries.len()
     }
 
-    fn in_use(&self) -> &[Entry<L>] {
+    fn in_use(&self) -> &[Entry<K>] {
         self.entries.get(..self.len).unwrap_or(&[])
     }
 
     #[inline]
-    fn bucket(&self, trace: &Trace, label: &L) -> usize {
-        ((label.mix_into(trace.hash()) >> 32) as usize).wrapping_mul(self.buckets.len()) >> 32
+    fn bucket(&self, key: &K) -> usize {
+        ((key.hash() >> 32) as usize).wrapping_mul(self.buckets.len()) >> 32
     }
 
     #[inline(always)]
-    pub(crate) fn find(&self, trace: &Trace, label: &L) -> Option<usize> {
-        let mut row = *self.buckets.get(self.bucket(trace, label))?;
+    pub(crate) fn find(&self, key: &K) -> Option<usize> {
+        let mut row = *self.buckets.get(self.bucket(key))?;
         // An entry is linked in only at the head, so the list has no loop.
         loop {
             let entry = self.entries.get(usize::from(row))?;
-            if entry.trace == *trace && entry.label == *label {
+            if entry.key == *key {
                 return Some(row.into());
             }
             row = entry.next;
         }
     }
 
+    pub(crate) fn id_of(&self, row: usize) -> RowId {
+        RowId {
+            row: row as u16,
+            generation: self.generation,
+        }
+    }
+
+    /// Returns the row, if it is certainly the one that [`Self::find`] would give.
+    #[inline]
+    pub(crate) fn row(&self, id: RowId) -> Option<usize> {
+        (id.generation == self.generation).then_some(id.row.into())
+    }
+
     /// Gives a row to an entry that [`Self::find`] does not know.
     pub(crate) fn insert(
         &mut self,
-        trace: &Trace,
-        label: &L,
+        key: &K,
         shards: &mut (impl Shards<T> + ?Sized),
     ) -> Option<usize> {
         let row = if self.is_full() {
@@ -228,10 +280,9 @@ impl<L: Label, T: Counts> Index<L, T> {
         for_each_share(shards, row, |share| *share = Stamped::default());
 
         self.last_serial = self.last_serial.wrapping_add(1);
-        let bucket = self.bucket(trace, label);
+        let bucket = self.bucket(key);
         *self.entries.get_mut(row)? = Entry {
-            trace: *trace,
-            label: *label,
+            key: *key,
             closed_in: None,
             serial: self.last_serial,
             next: core::mem::replace(self.buckets.get_mut(bucket)?, row as u16),
@@ -265,8 +316,9 @@ impl<L: Label, T: Counts> Index<L, T> {
 
     /// Does nothing, and returns `None`, if the entry is not in its bucket.
     fn unlink(&mut self, row: u16) -> Option<()> {
+        self.generation += 1;
         let entry = self.entries.get(usize::from(row))?;
-        let (bucket, after) = (self.bucket(&entry.trace, &entry.label), entry.next);
+        let (bucket, after) = (self.bucket(&entry.key), entry.next);
         let mut link = self.buckets.get_mut(bucket)?;
         while *link != row {
             let before = usize::from(*link);
@@ -284,7 +336,8 @@ impl<L: Label, T: Counts> Index<L, T> {
             let Some(entry) = self.entries.get_mut(row) else {
                 break;
             };
-            let is_hit = (entry.trace.frames()).any(|frame| going.contains(&frame.address));
+            let is_hit =
+                (entry.key.backtrace().frames()).any(|frame| going.contains(&frame.address));
             if is_hit && entry.closed_in.is_none() {
                 entry.closed_in = Some(epoch);
                 self.unlink(row as u16);
@@ -312,13 +365,13 @@ fn sift_down(heap: &mut [(u64, u16)]) -> Option<()> {
 /// A copy of a table, taken one shard at a time so that no two CPUs are held up at once.
 ///
 /// An entry that is evicted meanwhile counts as evicted and not also as an entry.
-pub(crate) struct Snapshot<L, T> {
-    rows: Array<Option<(Entry<L>, Stamped<T>)>>,
+pub(crate) struct Snapshot<K, T> {
+    rows: Array<Option<(Entry<K>, Stamped<T>)>>,
     pub(crate) evicted: Evicted<T>,
     pub(crate) started: u64,
 }
 
-impl<L: Label, T: Counts> Snapshot<L, T> {
+impl<K: Key, T: Counts> Snapshot<K, T> {
     pub(crate) fn new(capacity: usize) -> Option<Self> {
         Some(Self {
             rows: array(capacity, || None)?,
@@ -328,14 +381,14 @@ impl<L: Label, T: Counts> Snapshot<L, T> {
     }
 
     /// Copies the entries without their counts. Call [`Self::add`] for each shard next.
-    pub(crate) fn begin(&mut self, index: &Index<L, T>) {
+    pub(crate) fn begin(&mut self, index: &Index<K, T>) {
         let mut entries = index.in_use().iter();
         for row in self.rows.iter_mut() {
             *row = entries.next().map(|&entry| (entry, Stamped::default()));
         }
     }
 
-    pub(crate) fn add(&mut self, index: &Index<L, T>, shard: &Shard<T>) {
+    pub(crate) fn add(&mut self, index: &Index<K, T>, shard: &Shard<T>) {
         let mut current = index.in_use().iter().zip(shard.rows.iter());
         for row in self.rows.iter_mut() {
             match (row.as_mut(), current.next()) {
@@ -348,7 +401,7 @@ impl<L: Label, T: Counts> Snapshot<L, T> {
         (self.evicted, self.started) = (*index.evicted, index.started);
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = (&Entry<L>, &T)> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&Entry<K>, &T)> {
         let rows = self.rows.iter().flatten();
         rows.map(|(entry, sum)| (entry, &sum.counts))
     }

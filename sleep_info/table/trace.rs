@@ -1,40 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A backtrace and the state that goes with it, packed so that 32 entries fit in a page.
+//! A backtrace and the state that goes with it, packed so that 32 short ones fit in a page.
 
 use crate::arch::{layout::Location, text_origin};
 use core::ops::Range;
 
-pub(crate) const MAX_FRAMES: usize = 20;
-
 /// A return address in ordinary text takes one word. This leaves room for three other frames.
-const WORDS: usize = MAX_FRAMES + 6;
+const SPARE_WORDS: usize = 6;
+
+/// The words for the 20 frames that the files in `/proc` show.
+pub(crate) const SHORT: usize = 20 + SPARE_WORDS;
+/// The words for 64 frames.
+pub(crate) const LONG: usize = 64 + SPARE_WORDS;
 
 /// Most backtraces end within this many words, and the rest need then not be looked at.
-const SHORT: usize = 10;
+const HEAD: usize = 10;
 
 /// Either marker is followed by the two halves of a full address.
 const FAR: u32 = u32::MAX - 1;
 const INTERRUPTED: u32 = u32::MAX;
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Trace {
+/// Why a backtrace has no more frames.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub(crate) enum End {
+    #[default]
+    Outermost,
+    NoRoom,
+    /// The unwinder could not find the next one.
+    Lost,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Trace<const WORDS: usize> {
     /// The words after the first `used` are zero.
     words: [u32; WORDS],
     used: u8,
     /// The number of used words that are not a frame's first.
     extra: u8,
     state: u8,
-    truncated: bool,
+    end: End,
 }
 
-impl Trace {
+impl<const WORDS: usize> Default for Trace<WORDS> {
+    #[inline]
+    fn default() -> Self {
+        Self::new(0)
+    }
+}
+
+impl<const WORDS: usize> Trace<WORDS> {
+    pub(crate) const MAX_FRAMES: usize = WORDS - SPARE_WORDS;
+
     /// `state` is the letter of a sleep, or 0.
     #[inline]
     pub(crate) fn new(state: u8) -> Self {
         Self {
+            words: [0; WORDS],
+            used: 0,
+            extra: 0,
             state,
-            ..Self::default()
+            end: End::Outermost,
         }
     }
 
@@ -43,11 +68,14 @@ impl Trace {
     /// `walk` stores offsets from [`text_origin`], and returns the number of frames that it saw.
     #[inline(always)]
     pub(crate) fn fill(&mut self, walk: impl FnOnce(&mut [u32]) -> Option<usize>) -> bool {
-        let Some(frames) = self.words.get_mut(..MAX_FRAMES).and_then(walk) else {
+        let Some(frames) = self.words.get_mut(..Self::MAX_FRAMES).and_then(walk) else {
             *self = Self::new(self.state);
             return false;
         };
-        (self.used, self.truncated) = (frames.min(MAX_FRAMES) as u8, frames > MAX_FRAMES);
+        self.used = frames.min(Self::MAX_FRAMES) as u8;
+        if frames > Self::MAX_FRAMES {
+            self.end = End::NoRoom;
+        }
         true
     }
 
@@ -66,9 +94,9 @@ impl Trace {
     fn append<const N: usize>(&mut self, words: [u32; N]) -> bool {
         let used = usize::from(self.used);
         match self.words.get_mut(used..).and_then(<[_]>::first_chunk_mut) {
-            Some(room) if used < MAX_FRAMES + usize::from(self.extra) => *room = words,
+            Some(room) if used < Self::MAX_FRAMES + usize::from(self.extra) => *room = words,
             _ => {
-                self.truncated = true;
+                self.end = End::NoRoom;
                 return false;
             }
         }
@@ -77,14 +105,71 @@ impl Trace {
         true
     }
 
-    #[inline]
-    fn words(&self) -> &[u32] {
-        self.words.get(..self.used.into()).unwrap_or(&[])
+    /// Notes that the unwinder could not go on.
+    pub(crate) fn mark_lost(&mut self) {
+        self.end = End::Lost;
     }
 
+    pub(crate) fn backtrace(&self) -> Backtrace<'_> {
+        Backtrace {
+            words: self.words.get(..self.used.into()).unwrap_or(&[]),
+            state: self.state,
+            end: self.end,
+        }
+    }
+
+    /// Returns a hash whose upper bits are well mixed.
+    #[inline]
+    pub(crate) fn hash(&self) -> u64 {
+        let hash = self.part(0..HEAD).fold(self.state.into(), mix);
+        self.part(self.tail()).fold(hash, mix)
+    }
+
+    /// Returns the used words after the head, in whole pairs.
+    #[inline]
+    fn tail(&self) -> Range<usize> {
+        HEAD..usize::from(self.used) + 1
+    }
+
+    #[inline(always)]
+    fn same_part(&self, other: &Self, range: Range<usize>) -> bool {
+        self.part(range.clone()).eq(other.part(range))
+    }
+
+    /// Returns the words in `range`, two at a time.
+    #[inline(always)]
+    fn part(&self, range: Range<usize>) -> impl Iterator<Item = u64> + '_ {
+        // Unless it is inlined, `chunks_exact()` leaves a division that can panic.
+        let word = |index| u64::from(self.words.get(index).copied().unwrap_or(0));
+        (range.start / 2..range.end / 2).map(move |pair| word(2 * pair + 1) << 32 | word(2 * pair))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.used == 0
+    }
+}
+
+impl<const WORDS: usize> PartialEq for Trace<WORDS> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        (self.used, self.state, self.end) == (other.used, other.state, other.end)
+            && self.same_part(other, 0..HEAD)
+            && self.same_part(other, self.tail())
+    }
+}
+
+/// The contents of a [`Trace`] of any size.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Backtrace<'a> {
+    words: &'a [u32],
+    pub(crate) state: u8,
+    pub(crate) end: End,
+}
+
+impl<'a> Backtrace<'a> {
     /// Returns the frames, innermost first.
-    pub(crate) fn frames(&self) -> impl Iterator<Item = Location> + '_ {
-        let mut words = self.words().iter().copied();
+    pub(crate) fn frames(self) -> impl Iterator<Item = Location> + 'a {
+        let mut words = self.words.iter().copied();
         core::iter::from_fn(move || {
             let first = words.next()?;
             let address = match first {
@@ -96,63 +181,6 @@ impl Trace {
                 interrupted: first == INTERRUPTED,
             })
         })
-    }
-
-    /// Returns a hash whose upper bits are well mixed.
-    #[inline]
-    pub(crate) fn hash(&self) -> u64 {
-        let hash = self.part(0..SHORT).fold(self.state.into(), mix);
-        if self.is_short() {
-            return hash;
-        }
-        self.part(SHORT..WORDS).fold(hash, mix)
-    }
-
-    #[inline]
-    fn is_short(&self) -> bool {
-        usize::from(self.used) <= SHORT
-    }
-
-    #[inline(always)]
-    fn same_part(&self, other: &Self, range: Range<usize>) -> bool {
-        self.part(range.clone()).eq(other.part(range))
-    }
-
-    /// This is out of line, or a search would load these words even for a short backtrace.
-    #[cold]
-    #[inline(never)]
-    fn same_tail(&self, other: &Self) -> bool {
-        self.same_part(other, SHORT..WORDS)
-    }
-
-    /// Returns the words in `range`, two at a time.
-    #[inline(always)]
-    fn part(&self, range: Range<usize>) -> impl Iterator<Item = u64> + '_ {
-        // Unless it is inlined, `chunks_exact()` leaves a division that can panic.
-        let word = |index| u64::from(self.words.get(index).copied().unwrap_or(0));
-        (range.start / 2..range.end / 2).map(move |pair| word(2 * pair + 1) << 32 | word(2 * pair))
-    }
-
-    pub(crate) fn state(&self) -> u8 {
-        self.state
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.used == 0
-    }
-
-    /// Tells whether there was no room for some frame.
-    pub(crate) fn is_truncated(&self) -> bool {
-        self.truncated
-    }
-}
-
-impl PartialEq for Trace {
-    #[inline]
-    fn eq(&self, other: &Self) -> bool {
-        (self.used, self.state) == (other.used, other.state)
-            && self.same_part(other, 0..SHORT)
-            && (self.is_short() || self.same_tail(other))
     }
 }
 

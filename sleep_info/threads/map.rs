@@ -20,21 +20,24 @@ use crate::{
             hook_lock::{Guard, HookLock},
         },
         task::{
-            sched::{self, Status, Waker},
+            pid::Namespace,
+            sched::{self, Status, TaskOrIrq},
             TaskExt,
         },
     },
-    sleep_info::table::LockBusy,
+    sleep_info::{stacks::StackIds, table::LockBusy},
 };
 use core::sync::atomic::{fence, Ordering};
 use kernel::{prelude::*, task::Task};
 
 pub(crate) struct Thread {
     /// The reference also keeps another task from getting this one's address.
-    pub(super) task: ARef<Task>,
+    pub(crate) task: ARef<Task>,
     pub(super) timeline: Timeline,
     /// The context that made the timeline's last wake-up.
-    pub(super) waker: Waker,
+    pub(super) waker: TaskOrIrq,
+    /// The stacks of its latest sleep, in the table of the whole system.
+    pub(crate) stacks: StackIds,
     /// A probe cannot free this table, so it never removes a thread that has one.
     pub(crate) table: Option<KBox<ThreadTable>>,
     pub(crate) member: Option<Member>,
@@ -49,7 +52,8 @@ impl Thread {
         Self {
             task: task.into(),
             timeline: Timeline::new(phase, now_ns()),
-            waker: Waker::default(),
+            waker: TaskOrIrq::default(),
+            stacks: StackIds::default(),
             table: None,
             member: None,
         }
@@ -58,6 +62,13 @@ impl Thread {
     /// Returns the phase that it is in, up to this moment.
     pub(super) fn current_span(&self) -> Span {
         self.timeline.current(now_ns(), || read_phase(&self.task))
+    }
+
+    #[cold]
+    pub(super) fn forget_waker(&mut self) {
+        self.waker = TaskOrIrq::default();
+        self.stacks.set_waker(0);
+        self.member.iter_mut().for_each(|it| it.stacks.set_waker(0));
     }
 
     pub(super) fn is_dead(&self) -> bool {
@@ -82,6 +93,14 @@ pub(super) fn read_phase(task: &Task) -> Phase {
     }
 }
 
+/// Whether a thread may take the room that the map keeps beyond its limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Priority {
+    Normal,
+    /// For a thread that may be stuck.
+    High,
+}
+
 pub(crate) struct ThreadMap {
     pub(crate) index: TaskIndex,
     slots: Array<HookLock<Option<Thread>>>,
@@ -91,7 +110,8 @@ pub(crate) struct ThreadMap {
 
 impl ThreadMap {
     pub(super) fn new() -> Result<Self> {
-        let index = TaskIndex::for_all_threads().ok_or(ENOMEM)?;
+        let present = Namespace::Initial.threads().count();
+        let index = TaskIndex::with_room_for(2 * present).ok_or(ENOMEM)?;
         Ok(Self {
             slots: array(index.slot_count(), || HookLock::new(None)).ok_or(ENOMEM)?,
             index,
@@ -116,7 +136,7 @@ impl ThreadMap {
     }
 
     /// Runs `work` on the thread of `task`. Returns `None` if that is not in the map.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn with<R>(
         &self,
         guard: &HookGuard,
@@ -127,8 +147,10 @@ impl ThreadMap {
             return Ok(None);
         };
         let mut locked = self.lock(guard, slot)?;
-        let is_same = |thread: &&mut Thread| thread.task.address() == task.address();
-        Ok(locked.as_mut().filter(is_same).map(work))
+        match locked.as_mut() {
+            Some(thread) if thread.task.address() == task.address() => Ok(Some(work(thread))),
+            _ => Ok(None),
+        }
     }
 
     /// Runs `work` on the thread of `task`, which is added if need be. Returns `None` if there is
@@ -137,14 +159,19 @@ impl ThreadMap {
         &self,
         guard: &HookGuard,
         task: &Task,
+        priority: Priority,
         work: impl FnOnce(&mut Thread) -> R,
     ) -> Result<Option<R>, LockBusy> {
-        if !self.has_room_for(task) {
+        if priority == Priority::Normal && !self.has_room_for(task) {
             return Ok(None);
         }
         let key = task.address();
         let _membership = self.membership.lock(guard).ok_or(LockBusy)?;
-        let Some(slot) = self.index.find(key).or_else(|| self.index.insert(key)) else {
+        let insert = || match priority {
+            Priority::Normal => self.index.insert(key),
+            Priority::High => self.index.insert_past_limit(key),
+        };
+        let Some(slot) = self.index.find(key).or_else(insert) else {
             return Ok(None);
         };
         let mut locked = self.lock(guard, slot)?;

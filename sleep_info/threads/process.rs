@@ -3,8 +3,10 @@
 //! A process that is followed with its descendants.
 
 use super::{
+    cpu_waits::{CpuWaits, ThreadKey},
+    detailed::DetailedTable,
     timeline::{Account, Span, Times},
-    Owner, SleepCounts,
+    Owner,
 };
 use crate::{
     common::stats::Counter,
@@ -17,7 +19,7 @@ use crate::{
             Comm, TaskExt,
         },
     },
-    sleep_info::table::SharedTable,
+    sleep_info::{stacks::StackIds, table::SharedTable},
 };
 use kernel::{prelude::*, sync::Arc, task::Task};
 
@@ -28,6 +30,9 @@ pub(crate) type ProcessIndex = u8;
 
 /// This many exited threads have a line each. The last line is reserved for the main thread.
 const EXITED_LINES: usize = 4096;
+
+/// The number of threads whose waits for a CPU are kept.
+const WAITING_THREADS: usize = 256;
 
 /// The fields of a `thread` line of `sleep_detail`.
 #[derive(Clone, Copy)]
@@ -59,6 +64,10 @@ pub(crate) struct Member {
     account: Account,
     /// The ids are copied, because most threads have lost theirs by their last switch.
     pub(crate) ids: Ids,
+    /// The stacks of its latest sleep.
+    pub(crate) stacks: StackIds,
+    /// Its waits for a CPU have been counted up to this time.
+    pub(super) waited_until: u64,
 }
 
 impl Member {
@@ -68,15 +77,25 @@ impl Member {
             generation: process.generation,
             account: Account::new(process.started.max(span.from)),
             ids,
+            stacks: StackIds::default(),
+            waited_until: 0,
         }
     }
 
     /// Returns the account up to `span`. It starts afresh if the table has been reset.
+    #[inline(always)]
     pub(crate) fn account(&mut self, process: &Process, span: &Span) -> &mut Account {
         if self.generation != process.generation {
-            *self = Self::new(self.process, process, self.ids, span);
+            self.restart(process, span.from);
         }
         &mut self.account
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn restart(&mut self, process: &Process, from: u64) {
+        self.generation = process.generation;
+        self.account = Account::new(process.started.max(from));
     }
 }
 
@@ -117,7 +136,8 @@ pub(crate) struct Process {
     pub(crate) generation: u32,
     pub(crate) owner: Owner,
     pub(crate) started: u64,
-    pub(crate) table: SharedTable<Comm, SleepCounts>,
+    pub(crate) table: DetailedTable,
+    pub(crate) cpu_waits: SharedTable<ThreadKey, CpuWaits>,
     pub(crate) exited: HookLock<Exited>,
     pub(crate) missed: Counter,
 }
@@ -129,6 +149,7 @@ impl Process {
         main_thread: i32,
         generation: u32,
         owner: Owner,
+        table: DetailedTable,
     ) -> Result<Arc<Self>> {
         let exited = Exited {
             lines: array(EXITED_LINES, || None).ok_or(ENOMEM)?,
@@ -140,7 +161,8 @@ impl Process {
             main_thread,
             generation,
             owner,
-            table: SharedTable::new()?,
+            table,
+            cpu_waits: SharedTable::new(WAITING_THREADS)?,
             exited: HookLock::new(exited),
             missed: Counter::default(),
             started: now_ns(),

@@ -3,14 +3,18 @@
 //! Starts, resets and stops the tables of sleeps, from process context.
 
 use super::{
-    collector::{Collector, Join},
-    map::Thread,
+    collector::{Collector, GlobalTable},
+    detailed::{DetailedTable, Options},
+    map::{read_phase, Priority, Thread},
     process::{Process, ProcessIndex},
     watched::ThreadTable,
     Owner,
 };
 use crate::{
-    common::stats::Stats,
+    common::{
+        stats::{Counter, Stats},
+        symbols::Symbols,
+    },
     kapi::{
         sync::deferred::Deferred,
         task::{
@@ -20,28 +24,34 @@ use crate::{
         },
         trace::sched_probes::Probes,
     },
-    sleep_info::{table::SharedTable, Action, Reaper},
+    sleep_info::{stacks::StackIds, table::SHARED_ENTRIES, Action, Reaper},
 };
 use core::sync::atomic::{fence, Ordering};
 use kernel::{prelude::*, sync::Arc, task::Task};
 
-/// The search for a process's threads is repeated at most this often, even if it keeps forking.
-const MAX_SEARCHES: usize = 8;
+/// The entries of a descriptor's table.
+const DESCRIPTOR_ENTRIES: usize = 2048;
 
 /// A collector with its probes attached.
 pub(crate) struct Session {
     _probes: Probes<Collector>,
     pub(crate) collector: Arc<Collector>,
+    symbols: Arc<Symbols>,
     /// The number of threads that have a table.
     watched: usize,
 }
 
 impl Session {
-    pub(crate) fn new(reaper: Arc<Deferred<Reaper>>, stats: Arc<Stats>) -> Result<Self> {
+    pub(crate) fn new(
+        reaper: Arc<Deferred<Reaper>>,
+        stats: Arc<Stats>,
+        symbols: Arc<Symbols>,
+    ) -> Result<Self> {
         let collector = Collector::new(reaper, stats)?;
         Ok(Self {
             _probes: Probes::attach(&collector)?,
             collector,
+            symbols,
             watched: 0,
         })
     }
@@ -51,30 +61,49 @@ impl Session {
         self.watched != 0 || collector.has_global() || collector.followed().next().is_some()
     }
 
-    pub(crate) fn act_on_global(&mut self, owner: Owner, action: Action) -> Result {
+    pub(crate) fn act_on_global(&mut self, action: Action) -> Result {
         let collector = &*self.collector;
-        let global = collector.global(owner);
-        match (action, global.cloned()) {
+        match (action, collector.global.cloned()) {
             (Action::Start, Some(_)) => {}
-            (Action::Reset, Some(table)) => table.reset(&collector.context),
-            (Action::Start | Action::Reset, None) => {
-                global.set(Some(Arc::new(SharedTable::new()?, GFP_KERNEL)?));
-                // No probe would add a thread that is already asleep and never wakes.
-                for (_, task) in Namespace::Initial.threads() {
-                    let add = |guard: &_| collector.threads.with_added(guard, &task, |_| ());
-                    if collector.retry(add).is_none() {
-                        collector.stats.sleeps_dropped.count();
-                    }
-                }
+            (Action::Reset, Some(global)) => {
+                global.table.reset(&collector.context);
+                global.dropped.clear();
             }
-            (Action::Stop, _) => self.stop_global(owner),
+            (Action::Start | Action::Reset, None) => {
+                let global = Arc::new(GlobalTable::new(SHARED_ENTRIES)?, GFP_KERNEL)?;
+                collector.global.set(Some(global.clone()));
+                collector.add_all(&global.dropped, |_| true);
+            }
+            (Action::Stop, _) => {
+                collector.global.set(None);
+                collector.update_needs();
+                self.prune_all(|_| false);
+            }
         }
         Ok(())
     }
 
-    pub(crate) fn stop_global(&mut self, owner: Owner) {
-        self.collector.global(owner).set(None);
-        self.prune_all(|_| false);
+    /// Starts a descriptor's table of the whole system. There is only one at a time.
+    pub(crate) fn start_system(&mut self, options: &Options) -> Result<Arc<DetailedTable>> {
+        let collector = &*self.collector;
+        if collector.system.is_some() {
+            return Err(EBUSY);
+        }
+        let table = DetailedTable::new(DESCRIPTOR_ENTRIES, options, &self.symbols)?;
+        let table = Arc::new(table, GFP_KERNEL)?;
+        collector.system.set(Some(table.clone()));
+        collector.add_all(&table.sleeps.dropped, |task| options.wants_task(task));
+        collector.add_present_user_stacks(&table);
+        Ok(table)
+    }
+
+    pub(crate) fn stop_system(&mut self) {
+        self.collector.system.set(None);
+        self.collector.update_needs();
+        self.prune_all(|thread| {
+            thread.stacks = StackIds::default();
+            false
+        });
     }
 
     pub(crate) fn act_on_thread(&mut self, task: &Task, action: Action) -> Result {
@@ -101,7 +130,11 @@ impl Session {
             thread.table = table.take();
             thread.table.iter_mut().for_each(|table| table.reset(now));
         };
-        let add = |guard: &_| self.collector.threads.with_added(guard, task, &mut install);
+        let add = |guard: &_| {
+            self.collector
+                .threads
+                .with_added(guard, task, Priority::Normal, &mut install)
+        };
         self.collector.retry(add).ok_or(ENOSPC)?;
         self.watched += 1;
 
@@ -150,7 +183,12 @@ impl Session {
     }
 
     /// Starts or resets the table of the process that `task` leads. A descriptor's is always new.
-    pub(crate) fn follow(&mut self, task: &Task, owner: Owner) -> Result<ProcessIndex> {
+    pub(crate) fn follow(
+        &mut self,
+        task: &Task,
+        owner: Owner,
+        options: &Options,
+    ) -> Result<(ProcessIndex, Arc<Process>)> {
         let collector = self.collector.clone();
         let id = ProcessId::led_by(task).ok_or(ESRCH)?;
         let ids = collector.retry(|guard| Ok(Ids::NONE.updated(guard, task)));
@@ -170,14 +208,21 @@ impl Session {
         }
 
         let generation = old.map_or(0, |(_, old)| old.generation.wrapping_add(1));
-        let process = Process::new(id, ids.process.global(), generation, owner)?;
+        let capacity = match owner {
+            Owner::Shared => SHARED_ENTRIES,
+            Owner::Descriptor => DESCRIPTOR_ENTRIES,
+        };
+        let table = DetailedTable::new(capacity, options, &self.symbols)?;
+        let process = Process::new(id, ids.process.global(), generation, owner, table)?;
         if !is_reset {
             self.unfollow(index);
         }
         let pointer = collector.processes.get(usize::from(index)).ok_or(ENOSPC)?;
         pointer.set(Some(process.clone()));
+        collector.update_needs();
         collector.join_all(task, index, &process);
-        Ok(index)
+        collector.add_present_user_stacks(&process.table);
+        Ok((index, process))
     }
 
     /// Frees a followed process's table, if there is one.
@@ -187,6 +232,7 @@ impl Session {
             Some(pointer) if pointer.is_some() => pointer.set(None),
             _ => return,
         }
+        self.collector.update_needs();
         self.prune_all(|thread| {
             thread.member = (thread.member.take()).filter(|member| member.process != index);
             false
@@ -196,7 +242,7 @@ impl Session {
 
 impl Collector {
     pub(crate) fn followed(&self) -> impl Iterator<Item = (ProcessIndex, Arc<Process>)> + '_ {
-        let pointers = (0..).zip(&*self.processes);
+        let pointers = (0..).zip(&self.processes);
         pointers.filter_map(|(index, pointer)| Some((index, pointer.cloned()?)))
     }
 
@@ -207,31 +253,18 @@ impl Collector {
     }
 
     fn unused_index(&self) -> Option<ProcessIndex> {
-        let mut pointers = (0..).zip(&*self.processes);
+        let mut pointers = (0..).zip(&self.processes);
         pointers.find_map(|(index, pointer)| (!pointer.is_some()).then_some(index))
     }
 
-    /// Makes members of the present threads of a process and of its descendants, `leader` first.
-    fn join_all(&self, leader: &Task, index: ProcessIndex, process: &Process) {
-        let join = |task: &Task| self.retry(|guard| self.join(guard, task, index));
-        join(leader);
-        // Until a thread has joined, it can make children with ids that the search has passed.
-        let mut missed = 0;
-        for _ in 0..MAX_SEARCHES {
-            let mut is_complete = true;
-            missed = 0;
-            let threads = Namespace::Initial.threads();
-            for (_, task) in threads.filter(|(_, task)| process.id.includes(task)) {
-                match join(&task) {
-                    Join::Joined => is_complete = false,
-                    Join::Missed => missed += 1,
-                    Join::NotNeeded => {}
-                }
-            }
-            if is_complete {
-                break;
+    /// Adds the present threads, since no probe would add one that is asleep and never wakes.
+    fn add_all(&self, dropped: &Counter, is_wanted: impl Fn(&Task) -> bool) {
+        self.update_needs();
+        for (_, task) in Namespace::Initial.threads().filter(|it| is_wanted(&it.1)) {
+            if !self.retry(|guard| self.add_for_global(guard, &task, read_phase(&task), |_| ())) {
+                self.stats.sleeps_dropped.count();
+                dropped.count();
             }
         }
-        (0..missed).for_each(|_| self.count_missed(process));
     }
 }

@@ -2,8 +2,8 @@
 
 //! The counts of one entry in a table of sleeps.
 
-use super::timeline::Span;
-use crate::sleep_info::table::lru::{Counts, Summary};
+use super::timeline::Part;
+use crate::sleep_info::table::lru::{add_time, Counts, Summary};
 use core::{cmp::Ordering, fmt};
 
 const BUCKETS: usize = 28;
@@ -18,13 +18,17 @@ pub(crate) struct Histogram {
 }
 
 impl Histogram {
-    #[inline]
+    #[inline(always)]
     fn count(&mut self, nanoseconds: u64) {
-        let bits = u64::BITS - (nanoseconds / 1000).leading_zeros();
-        self.add((bits as usize).min(BUCKETS - 1), 1);
+        let bits = (nanoseconds / 1000 * 2 + 1).ilog2();
+        let bucket = (bits as usize).min(BUCKETS - 1);
+        match self.low.get_mut(bucket) {
+            Some(low) if *low != u32::MAX => *low += 1,
+            _ => self.add(bucket, 1),
+        }
     }
 
-    #[inline]
+    #[inline(never)]
     fn add(&mut self, bucket: usize, count: u64) {
         if let (Some(low), Some(high)) = (self.low.get_mut(bucket), self.high.get_mut(bucket)) {
             let sum = u64::from(*low).wrapping_add(count);
@@ -61,16 +65,16 @@ pub(crate) struct Sleeps<W> {
 }
 
 impl<W: Copy> Sleeps<W> {
-    /// Counts the part of `sleep` that is not before `start`.
-    #[inline]
-    pub(crate) fn add(&mut self, sleep: &Span, start: u64, waker: &W) {
-        let length = sleep.length_since(start);
-        self.total = self.total.saturating_add(length);
-        self.max = self.max.max(length);
-        self.blocked = self.blocked.saturating_add(sleep.blocked_since(start));
-        self.partial = self.partial.wrapping_add(sleep.began_before(start).into());
-        self.histogram.count(length);
-        self.waker = *waker;
+    /// Counts a sleep, but leaves `waker` to the caller.
+    #[inline(always)]
+    pub(crate) fn add(&mut self, sleep: Part) {
+        add_time(&mut self.total, sleep.length);
+        add_time(&mut self.blocked, sleep.blocked);
+        if sleep.length > self.max {
+            self.max = sleep.length;
+        }
+        self.partial = self.partial.wrapping_add(sleep.partial);
+        self.histogram.count(sleep.length);
     }
 
     pub(crate) fn count(&self) -> u64 {

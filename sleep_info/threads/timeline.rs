@@ -5,6 +5,7 @@
 use core::fmt;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[repr(u8, align(4))]
 pub(crate) enum Phase {
     /// No probe has seen the thread switch since its timeline began, so its state has not changed.
     Unknown,
@@ -28,20 +29,49 @@ pub(crate) struct Span {
     woken_at: u64,
 }
 
+/// The part of a span that is not before some time.
+#[derive(Clone, Copy)]
+pub(crate) struct Part {
+    pub(crate) length: u64,
+    /// For a sleep, the part of `length` before the wake-up.
+    pub(crate) blocked: u64,
+    /// 1 if the span began before that time, and otherwise 0.
+    pub(crate) partial: u64,
+}
+
 impl Span {
     #[inline]
     pub(crate) fn length_since(&self, start: u64) -> u64 {
         self.to.saturating_sub(self.from.max(start))
     }
 
-    #[inline]
-    pub(crate) fn blocked_since(&self, start: u64) -> u64 {
-        (self.woken_at.min(self.to)).saturating_sub(self.from.max(start))
+    #[inline(always)]
+    pub(crate) fn since(&self, start: u64) -> Part {
+        let length = self.length_since(start);
+        let blocked = match self.phase {
+            Phase::Asleep { .. } => self.woken_at.saturating_sub(self.from.max(start)),
+            _ => 0,
+        };
+        Part {
+            length,
+            blocked: blocked.min(length),
+            partial: u64::from((self.from < start) | !self.is_exact()),
+        }
     }
 
     #[inline]
-    pub(crate) fn began_before(&self, start: u64) -> bool {
-        self.from < start || matches!(self.phase, Phase::Asleep { exact: false, .. })
+    pub(crate) fn is_exact(&self) -> bool {
+        !matches!(self.phase, Phase::Asleep { exact: false, .. })
+    }
+
+    /// Returns the time from which the thread only waited for a CPU. That is after `to` if it did not.
+    #[inline]
+    pub(crate) fn runnable_since(&self) -> u64 {
+        match self.phase {
+            Phase::Runnable => self.from,
+            Phase::Asleep { .. } => self.woken_at.max(self.from),
+            _ => NEVER,
+        }
     }
 
     #[inline]
@@ -111,6 +141,14 @@ impl Timeline {
         self.woken_at = now;
     }
 
+    /// Notes that the state of a sleep has changed without a switch.
+    #[inline]
+    pub(crate) fn set_state(&mut self, new: u8) {
+        if let Phase::Asleep { state, .. } = &mut self.phase {
+            *state = new;
+        }
+    }
+
     /// Notes that the thread gets a CPU. Returns the span that this ends.
     #[inline]
     pub(crate) fn switch_in(&mut self, now: u64) -> Span {
@@ -169,6 +207,7 @@ impl Account {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn add(&mut self, ended: &Span) {
         let times = &mut self.times;
         let sum = match ended.phase {
@@ -180,7 +219,8 @@ impl Account {
             }
             Phase::Unknown | Phase::Dead => return,
         };
-        *sum = sum.saturating_add(ended.length_since(self.joined));
+        // One thread's times add up to its age, so they cannot overflow.
+        *sum = sum.wrapping_add(ended.length_since(self.joined));
     }
 
     /// Returns the account with `span` added, which has not ended yet.

@@ -7,7 +7,7 @@
 
 use crate::arch::layout::WORD;
 use core::{
-    ops::Deref,
+    ops::{ControlFlow, Deref},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -102,12 +102,17 @@ fn pushed_word(top: usize, push: u32) -> usize {
 }
 
 /// Returns the saved `rbp`, if all the words in which the frame below `top` may have saved it agree.
-#[inline]
+#[inline(always)]
 fn saved_rbp(top: usize, saved: u8, word: impl Fn(usize) -> Option<usize>) -> Option<usize> {
     // The usual case is that `rbp` is pushed first.
     if saved == 1 {
         return word(pushed_word(top, 0));
     }
+    agreed_rbp(top, saved, word)
+}
+
+#[inline]
+fn agreed_rbp(top: usize, saved: u8, word: impl Fn(usize) -> Option<usize>) -> Option<usize> {
     let candidate = |bits: u8| word(pushed_word(top, bits.trailing_zeros()));
     let rbp = candidate(saved)?;
     let mut others = saved & saved.wrapping_sub(1);
@@ -178,45 +183,130 @@ impl<S: Deref<Target = [AtomicU64; SLOTS]>> Rules<S> {
         }
     }
 
-    /// Fills `offsets` with the lower half of the return address of each frame but the first.
+    /// Gives `visit` the step to each caller and that caller's `rsp`, until it breaks.
     ///
     /// Positions count from the `bottom` of a stack of `size` bytes. The first frame starts at
-    /// `rsp`, above its return address and `rbp`. Returns how many frames there are, or one more
-    /// than fit. Returns `None` at an address without a rule, such as one that function_graph or a
-    /// kretprobe has put there.
-    #[inline]
+    /// `rsp`, above its return address and `rbp`. Returns the position of the outermost return address,
+    /// unless `visit` broke. Returns `None` at an address without a rule, such as one that function_graph
+    /// or a kretprobe has put there.
+    #[inline(always)]
     pub(crate) fn walk(
         &self,
         mut rsp: usize,
         (bottom, size): (usize, usize),
-        word: impl Fn(usize) -> Option<usize>,
-        offsets: &mut [u32],
-    ) -> Option<usize> {
-        let mut count = 0;
+        word: impl Fn(usize) -> Option<usize> + Copy,
+        mut visit: impl FnMut(Step, usize) -> ControlFlow<()>,
+    ) -> Option<ControlFlow<(), u16>> {
         let mut rule = self.packed(word(rsp.wrapping_sub(WORD))?)?;
         // These describe the latest frame that saved `rbp`, which is read only when a rule needs it.
-        let (mut saver_top, mut saver_bits) = (rsp, 1);
+        let (mut saver_top, mut saver_bits) = (rsp, 1_u8);
         loop {
+            let (distance, saved);
             if rule.kind() == FIXED {
+                (distance, saved) = (rule.size() as i16, 0);
                 rsp = rsp.wrapping_add(rule.size().into());
                 if rule.saved() != 0 {
                     (saver_top, saver_bits) = (rsp, rule.saved());
                 }
             } else if rule.kind() == FRAMED {
-                let rbp = saved_rbp(saver_top, saver_bits, &word)?;
-                rsp = rbp.wrapping_sub(bottom).wrapping_add(2 * WORD);
+                let first = saver_bits.trailing_zeros() % PUSHES;
+                let back = pushed_word(saver_top, first).wrapping_sub(rsp.wrapping_sub(WORD));
+                (distance, saved) = (back as i16, saver_bits >> first);
+                rsp = above_record(saved_rbp(saver_top, saver_bits, word)?, bottom);
                 (saver_top, saver_bits) = (rsp, 1);
             } else {
                 let depth = size.wrapping_sub(rsp);
-                return (rule.kind() == OUTERMOST && depth == rule.size().into()).then_some(count);
+                let has_ended = rule.kind() == OUTERMOST && depth == rule.size().into();
+                return has_ended.then_some(ControlFlow::Continue(rsp.wrapping_sub(WORD) as u16));
             }
             let address = word(rsp.wrapping_sub(WORD))?;
             rule = self.packed(address)?;
-            match offsets.get_mut(count) {
-                Some(half) => *half = address as u32,
-                None => return Some(count + 1),
+            let step = Step {
+                address: address as u32,
+                distance,
+                saved,
+            };
+            if visit(step, rsp).is_break() {
+                return Some(ControlFlow::Break(()));
             }
-            count += 1;
         }
+    }
+}
+
+/// Returns the position at which the caller's frame starts, if `rbp` points at a frame record.
+#[inline]
+fn above_record(rbp: usize, bottom: usize) -> usize {
+    rbp.wrapping_sub(bottom).wrapping_add(2 * WORD)
+}
+
+/// How a walk got from one return address to the next.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Step {
+    /// The lower half of the next return address.
+    pub(crate) address: u32,
+    /// The way to its slot or, if the frame is left by `rbp`, back to where that was saved.
+    distance: i16,
+    /// For a frame that is left by `rbp`, the words from there on down that may be its saved value.
+    saved: u8,
+}
+
+/// A walk of more steps is not kept.
+const MAX_STEPS: usize = 31;
+
+/// The steps of a whole walk from `__schedule()`, which show whether another stack has the same frames.
+///
+/// That takes no search for rules, and neither a copy nor a hash of the addresses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Path {
+    steps: [Step; MAX_STEPS],
+    len: u16,
+    /// The position of the outermost return address, or 0 unless the walk is whole.
+    last_slot: u16,
+}
+
+impl Path {
+    #[inline]
+    pub(crate) fn push(&mut self, step: Step) {
+        if let Some(room) = self.steps.get_mut(usize::from(self.len)) {
+            *room = step;
+        }
+        self.len = self.len.wrapping_add(1);
+    }
+
+    #[inline]
+    pub(crate) fn end(&mut self, last_slot: u16) {
+        self.last_slot = last_slot;
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        (self.len, self.last_slot) = (0, 0);
+    }
+
+    /// Tells whether [`Rules::walk`] would make these steps, if it starts at the same address.
+    ///
+    /// `size` is a power of two. As long as the addresses agree, the steps are the stack's own and so
+    /// stay within it. That is why a position can be masked, which is cheaper than checking it.
+    #[inline(always)]
+    pub(crate) fn is_repeated(
+        &self,
+        rsp: usize,
+        (bottom, size): (usize, usize),
+        word: impl Fn(usize) -> Option<usize> + Copy,
+    ) -> Option<()> {
+        let within = |position: usize| position & (size - WORD);
+        let mut slot = rsp.wrapping_sub(WORD);
+        for step in self.steps.get(..self.len.into())? {
+            slot = within(slot.wrapping_add_signed(step.distance.into()));
+            if step.saved != 0 {
+                let rbp = match step.saved {
+                    1 => word(slot)?,
+                    saved => agreed_rbp(slot.wrapping_add(2 * WORD), saved, word)?,
+                };
+                slot = within(above_record(rbp, bottom).wrapping_sub(WORD));
+            }
+            (word(slot)? as u32 == step.address).then_some(())?;
+        }
+        (slot == self.last_slot.into()).then_some(())
     }
 }

@@ -69,11 +69,17 @@ mod sleep_info {
     pub(crate) mod files {
         pub(crate) mod command;
     }
+    pub(crate) mod stacks {
+        pub(crate) mod store;
+    }
     pub(crate) mod table {
         pub(crate) mod lru;
+        pub(crate) mod shares;
         pub(crate) mod trace;
     }
     pub(crate) mod threads {
+        pub(crate) mod lock_waits;
+        pub(crate) mod runs;
         pub(crate) mod sleeps;
         pub(crate) mod timeline;
     }

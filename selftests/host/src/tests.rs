@@ -2,6 +2,7 @@
 
 mod arm64_code;
 mod call_table;
+mod causes;
 mod chain_cache;
 mod filter_syntax;
 mod function_table;

@@ -10,6 +10,7 @@ pub mod growth;
 pub mod headroom;
 pub mod inference;
 pub mod listed_sizes;
+pub mod lock_trees;
 mod paths;
 pub mod pointers;
 pub mod recorded_binaries;

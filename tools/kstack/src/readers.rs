@@ -26,5 +26,6 @@ pub mod program;
 pub mod recording_file;
 pub mod stack_trace;
 mod text;
+pub mod user_symbols;
 
 pub(crate) use elf::StoredPointer;

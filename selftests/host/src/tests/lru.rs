@@ -4,11 +4,13 @@ use super::seeded;
 use crate::{
     arch::layout::Location,
     sleep_info::table::{
-        lru::{Index, Shard, Snapshot},
-        trace::{mix, Trace},
+        lru::{Index, Label, Shard, Snapshot},
+        trace::{self, mix, SHORT},
     },
 };
 use proptest::prelude::*;
+
+type Trace = trace::Trace<SHORT>;
 
 const TEXT: usize = 0xffff_ffff_8100_0000;
 
@@ -29,7 +31,7 @@ fn site(number: usize) -> Trace {
 }
 
 struct Table {
-    index: Index<(), u64>,
+    index: Index<(Trace, ()), u64>,
     shards: Vec<Shard<u64>>,
     capacity: usize,
 }
@@ -44,19 +46,19 @@ impl Table {
     }
 
     fn count(&mut self, trace: &Trace, shard: usize, now: u64) {
-        let known = self.index.find(trace, &());
-        let row = known.or_else(|| self.index.insert(trace, &(), &mut *self.shards));
+        let known = self.index.find(&(*trace, ()));
+        let row = known.or_else(|| self.index.insert(&(*trace, ()), &mut *self.shards));
         let shard = &mut self.shards[shard];
         *shard.touch(row.unwrap(), now).unwrap() += 1;
     }
 
-    fn begin(&self) -> Snapshot<(), u64> {
+    fn begin(&self) -> Snapshot<(Trace, ()), u64> {
         let mut copy = Snapshot::new(self.capacity).unwrap();
         copy.begin(&self.index);
         copy
     }
 
-    fn snapshot(&self) -> Snapshot<(), u64> {
+    fn snapshot(&self) -> Snapshot<(Trace, ()), u64> {
         let mut copy = self.begin();
         for shard in &self.shards {
             copy.add(&self.index, shard);
@@ -66,11 +68,11 @@ impl Table {
 }
 
 /// The number of each entry's first frame and its count, in order.
-fn rows(copy: &Snapshot<(), u64>) -> Vec<(usize, u64)> {
+fn rows(copy: &Snapshot<(Trace, ()), u64>) -> Vec<(usize, u64)> {
     let entries = copy.entries();
-    let first = |trace: &Trace| trace.frames().next().unwrap().address - TEXT;
+    let first = |trace: &Trace| trace.backtrace().frames().next().unwrap().address - TEXT;
     let mut rows: Vec<_> = entries
-        .map(|(entry, calls)| (first(&entry.trace), *calls))
+        .map(|(entry, calls)| (first(&entry.key.0), *calls))
         .collect();
     rows.sort();
     rows
@@ -161,14 +163,44 @@ fn chains_with_the_same_hash_stay_apart() {
     assert_eq!(rows(&table.snapshot()), [(first, 1), (second, 2)]);
 }
 
+impl Label for u8 {
+    fn folded(&self) -> u64 {
+        (*self).into()
+    }
+}
+
 #[test]
 fn states_and_labels_tell_entries_apart() {
-    let mut index = Index::<[u8; 16], u64>::new(4, 0).unwrap();
+    let mut index = Index::<(Trace, u8), u64>::new(4, 0).unwrap();
     let shards = &mut [Shard::new(4).unwrap()][..];
-    let row = index.insert(&Trace::new(b'S'), &[1; 16], shards);
-    assert_eq!(index.find(&Trace::new(b'S'), &[1; 16]), row);
-    assert_eq!(index.find(&Trace::new(b'D'), &[1; 16]), None);
-    assert!((2..=255).all(|byte| index.find(&Trace::new(b'S'), &[byte; 16]).is_none()));
+    let row = index.insert(&(Trace::new(b'S'), 1), shards);
+    assert_eq!(index.find(&(Trace::new(b'S'), 1)), row);
+    assert_eq!(index.find(&(Trace::new(b'D'), 1)), None);
+    assert!((2..=255).all(|byte| index.find(&(Trace::new(b'S'), byte)).is_none()));
+}
+
+#[test]
+fn the_id_of_a_row_ends_with_its_entry() {
+    let endings: [fn(&mut Table); 4] = [
+        |table| table.count(&site(2), 0, 2),
+        |table| table.index.reset(2),
+        |table| _ = table.index.close(&(TEXT + 1..TEXT + 2), 0),
+        |table| {
+            table.index.reset(2);
+            table.count(&site(2), 0, 2);
+        },
+    ];
+    for end in endings {
+        let mut table = Table::new(1, 1);
+        table.count(&site(1), 0, 1);
+        let id = table.index.id_of(0);
+        assert_eq!(
+            (table.index.row(id), table.index.row(Default::default())),
+            (Some(0), None)
+        );
+        end(&mut table);
+        assert_eq!(table.index.row(id), None);
+    }
 }
 
 #[test]

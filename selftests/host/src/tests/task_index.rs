@@ -48,3 +48,14 @@ fn each_limit_is_reached_and_removals_leave_no_trace() {
         assert!(!(0..limit).any(|task| places.may_contain([key(task)])));
     }
 }
+
+#[test]
+fn a_quarter_more_fit_past_the_limit() {
+    let index = TaskIndex::new(32).unwrap();
+    let mut keys = (1..).map(|number| number * 4096);
+    assert_eq!(keys.by_ref().map_while(|key| index.insert(key)).count(), 32);
+    assert_eq!(
+        keys.map_while(|key| index.insert_past_limit(key)).count(),
+        8
+    );
+}

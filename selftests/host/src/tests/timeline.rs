@@ -46,7 +46,7 @@ proptest! {
             let ended = timeline.switch_in(model.len() as u64);
             account.add(&ended);
             if blocked.is_some() {
-                counts.add(&ended, joined as u64, &());
+                counts.add(ended.since(joined as u64));
             }
         }
         account.add(&timeline.switch_out(ASLEEP, model.len() as u64));
@@ -74,7 +74,7 @@ fn a_wake_up_can_overtake_the_switch() {
     timeline.switch_out(ASLEEP, 10);
     let sleep = timeline.switch_in(15);
     assert!(sleep.was_woken());
-    assert_eq!((sleep.length_since(0), sleep.blocked_since(0)), (5, 0));
+    assert_eq!((sleep.length_since(0), sleep.since(0).blocked), (5, 0));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn an_unknown_phase_is_settled_by_the_first_event() {
         timeline.wake(8, || when_woken);
         let span = timeline.switch_in(9);
         assert_eq!((span.phase, span.length_since(0)), (wanted, 4));
-        assert_eq!(span.began_before(0), wanted == inexact);
+        assert_eq!(span.since(0).partial == 1, wanted == inexact);
     }
 }
 
@@ -110,7 +110,7 @@ fn buckets_begin_at_powers_of_two_microseconds() {
     let mut counts = Sleeps::<()>::default();
     let last = 67_108_864_000;
     for length in [0, 999, 1000, 1999, 2000, 3999, last - 1, last, u64::MAX / 2] {
-        counts.add(&sleep_of(length), 0, &());
+        counts.add(sleep_of(length).since(0));
     }
     let wanted = " 0=2 1=2 2=2 33554432=1 67108864=2";
     assert_eq!(counts.histogram.to_string(), wanted);
@@ -120,14 +120,26 @@ fn buckets_begin_at_powers_of_two_microseconds() {
 #[test]
 fn counts_go_past_32_bits_and_the_later_waker_stays() {
     let mut counts = Sleeps::<u8>::default();
-    counts.add(&sleep_of(1), 0, &1);
+    counts.add(sleep_of(1).since(0));
+    counts.waker = 1;
     for _ in 0..40 {
         counts.merge(&{ counts }, Ordering::Greater);
     }
-    let mut other = Sleeps::default();
-    other.add(&sleep_of(1), 0, &2);
+    let mut other = Sleeps::<u8>::default();
+    other.add(sleep_of(1).since(0));
+    other.waker = 2;
     counts.merge(&other, Ordering::Less);
     assert_eq!((counts.count(), counts.waker), ((1 << 40) + 1, 1));
     counts.merge(&other, Ordering::Greater);
     assert_eq!((counts.total, counts.waker), ((1 << 40) + 2, 2));
+}
+
+#[test]
+fn a_total_stops_at_its_largest() {
+    let mut counts = Sleeps::<()>::default();
+    (0..3).for_each(|_| counts.add(sleep_of(u64::MAX / 2).since(0)));
+    assert_eq!(
+        (counts.total, counts.blocked, counts.count()),
+        (u64::MAX, u64::MAX, 3)
+    );
 }

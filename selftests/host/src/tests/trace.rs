@@ -3,9 +3,13 @@
 use super::seeded;
 use crate::{
     arch::layout::Location,
-    sleep_info::table::trace::{Trace, MAX_FRAMES},
+    sleep_info::table::trace::{self, End, SHORT},
 };
 use proptest::prelude::*;
+
+type Trace = trace::Trace<SHORT>;
+
+const MAX_FRAMES: usize = 20;
 
 fn frame() -> impl Strategy<Value = Location> {
     let address = prop_oneof![
@@ -26,8 +30,8 @@ proptest! {
     fn the_innermost_frames_come_back(frames in prop::collection::vec(frame(), 0..30)) {
         let mut trace = Trace::new(b'D');
         let taken = frames.iter().take_while(|&&frame| trace.push(frame)).count();
-        prop_assert_eq!(trace.frames().collect::<Vec<_>>(), &frames[..taken]);
-        prop_assert_eq!(trace.is_truncated(), taken < frames.len());
+        prop_assert_eq!(trace.backtrace().frames().collect::<Vec<_>>(), &frames[..taken]);
+        prop_assert_eq!(trace.backtrace().end == End::NoRoom, taken < frames.len());
 
         let is_unusual = |frame: &&Location| {
             frame.interrupted || !(0xffff_ffff_0000_0000..usize::MAX - 1).contains(&frame.address)
@@ -63,7 +67,7 @@ fn every_frame_tells_traces_apart_however_they_were_filled() {
         }));
         let same = pushed(&vec![7; len]);
         assert!(filled == same && filled.hash() == same.hash());
-        assert_eq!(filled.is_truncated(), len > MAX_FRAMES);
+        assert_eq!(filled.backtrace().end == End::NoRoom, len > MAX_FRAMES);
         for changed in 0..len.min(MAX_FRAMES) {
             let mut halves = vec![7; len];
             halves[changed] = 8;

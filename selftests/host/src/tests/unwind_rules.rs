@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::{seeded, zeroed_words};
-use crate::arch::x86_64::orc::rules::{Rule, Rules, SLOTS};
+use crate::arch::x86_64::orc::rules::{Path, Rule, Rules, SLOTS};
 use proptest::prelude::*;
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::ControlFlow};
 
 const TOP: usize = 0xffff_c900_0000_4000;
 const SIZE: usize = 0x4000;
+const BOTTOM: usize = TOP - SIZE;
 const REGISTERS: u16 = 168;
 
 /// What a function does on entry. The numbers are words.
@@ -91,17 +92,32 @@ impl Machine {
         }
     }
 
+    fn word(&self) -> impl Fn(usize) -> Option<usize> + Copy + '_ {
+        |offset| self.memory.get(&BOTTOM.wrapping_add(offset)).copied()
+    }
+
+    fn walk_with_path(&self, rules: &Cache) -> Option<(Vec<usize>, Path)> {
+        let (mut addresses, mut path) = (Vec::new(), Path::default());
+        let end = rules.walk(
+            self.rsp + 16 - BOTTOM,
+            (BOTTOM, SIZE),
+            self.word(),
+            |step, _| {
+                addresses.push(!0 << 32 | step.address as usize);
+                path.push(step);
+                ControlFlow::Continue(())
+            },
+        );
+        path.end(end?.continue_value()?);
+        Some((addresses, path))
+    }
+
     fn walk(&self, rules: &Cache) -> Option<Vec<usize>> {
-        let mut room = [0; 20];
-        let bottom = TOP - SIZE;
-        let word = |offset| self.memory.get(&bottom.wrapping_add(offset)).copied();
-        let count = rules.walk(self.rsp + 16 - bottom, (bottom, SIZE), word, &mut room)?;
-        Some(
-            room[..count]
-                .iter()
-                .map(|&half| !0 << 32 | half as usize)
-                .collect(),
-        )
+        Some(self.walk_with_path(rules)?.0)
+    }
+
+    fn matches(&self, path: &Path) -> bool {
+        (path.is_repeated(self.rsp + 16 - BOTTOM, (BOTTOM, SIZE), self.word())).is_some()
     }
 
     fn callers(&self) -> Vec<usize> {
@@ -115,7 +131,10 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn a_walk_is_right_or_refuses(functions in prop::collection::vec(prologue(), 1..12)) {
+    fn a_walk_is_right_or_refuses(functions in prop_oneof![
+        3 => prop::collection::vec(prologue(), 1..12),
+        1 => prop::collection::vec((0..9_usize).prop_map(|alloca| Prologue::Framed { alloca }), 1..12),
+    ]) {
         let rules = Rules::new(zeroed_words());
         // At first, every word looks like the saved rbp.
         let misleading = Machine::run(&functions, |rbp| rbp);
@@ -131,6 +150,16 @@ proptest! {
         prop_assert!(other.walk(&rules).is_none_or(|found| found == other.callers()));
         other.insert_rules(&rules);
         prop_assert_eq!(other.walk(&rules), Some(other.callers()));
+
+        // A path matches the same calls, whatever their frames hold, and no others.
+        let (_, path) = other.walk_with_path(&rules).unwrap();
+        prop_assert!(other.matches(&path) && misleading.matches(&path));
+        prop_assert!(!other.matches(&Path::default()));
+        for &(address, _) in other.rules.iter().rev().skip(1) {
+            let mut changed = Machine::run(&functions, |rbp| rbp);
+            changed.memory.values_mut().filter(|word| **word == address).for_each(|word| *word += 1);
+            prop_assert!(!changed.matches(&path));
+        }
 
         rules.clear();
         prop_assert_eq!(other.walk(&rules), None);

@@ -8,21 +8,22 @@ use anyhow::Result;
 
 use super::options::States;
 use super::tracing;
-use crate::live::sleep::{Scope, SleepWatch};
+use crate::live::sleep::{Options, Scope, SleepWatch};
 use crate::live::system;
 use crate::live::workload::{Signals, Workload};
 use crate::model::recording::{Origin, Recording, State};
 use crate::output::destination::Destination;
-use crate::output::report::{Findings, View};
+use crate::output::report::{Findings, Format, View};
 use crate::output::terminal;
 
 const EXAMPLES: &str = "\
 Examples:
   kstack sleep -- ./test.sh
   kstack sleep -p 1234 --duration 5
-  kstack sleep --state D --duration 10 -o off-cpu.svg";
+  kstack sleep --state D --duration 10 -o off-cpu.svg
+  kstack sleep --cgroup system.slice/db.service --min 5ms --wakers --user";
 
-/// Rank where a command, a process or the whole system sleeps
+/// Show where a command, a process or the whole system sleeps, and who holds it up
 ///
 /// A command or a process is followed with its threads and its descendants. For the whole system,
 /// idle kernel threads are left out unless --state names I.
@@ -43,6 +44,9 @@ pub struct Args {
 
     #[command(flatten)]
     states: States,
+
+    #[command(flatten)]
+    options: Options,
 
     #[command(flatten)]
     view: View,
@@ -69,19 +73,15 @@ impl Args {
         tracing::load_module_if_installed();
         let signals = Signals::catch()?;
         let mut watch = SleepWatch::find()?;
+        watch.configure(&self.options, &self.states.state)?;
 
         let mut running = watch.start(scope, &self.workload, &signals, terminal::note)?;
-        if self.pid.is_some() && !self.workload.has_command() {
-            running.wait_until(|| watch.has_ended());
-        } else {
-            running.wait();
-        }
+        watch.wait(&mut running, &self.workload);
         let watched = watch.finish()?;
         let outcome = running.finish();
         let mut recording = Recording::new(system::describe_run(Origin::Module, None));
         outcome.describe_in(&mut recording.runs[0]);
         watched.add_to(&mut recording);
-        self.states.apply(&mut recording);
 
         // Save first, since the terminal may be gone. Print the table even if saving has failed,
         // since it is then all that is left of the run.
@@ -89,6 +89,11 @@ impl Args {
         let saved = self.view.save(&recording, &findings, &destination);
         if !matches!(destination, Destination::Stdout) {
             Destination::Stdout.write(|out| self.view.write_table(&recording, &findings, out))?;
+        } else if matches!(self.view.format(), Format::Folded | Format::Svg) {
+            // A flame graph has no place for what is missing from it.
+            for note in &recording.runs[0].notes {
+                terminal::note(format_args!("{note}"));
+            }
         }
         saved?;
         Ok(ExitCode::from(tracing::exit_status(&outcome)))

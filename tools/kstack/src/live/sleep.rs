@@ -3,6 +3,8 @@
 //! Drives the module's sleep tables.
 
 mod detail;
+mod options;
+mod user;
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -19,12 +21,17 @@ use super::control::Descriptor;
 use super::diagnosis;
 use super::workload::{self, Running, Signals, Workload};
 use crate::model::notify::Notify;
-use crate::model::recording::Recording;
+use crate::model::recording::{Recording, State};
 use detail::Table;
+pub use options::Options;
+use user::UserFiles;
 
 const FILE: &str = "/proc/kstack_sleep";
 
 const START_POLL: Duration = Duration::from_millis(2);
+const EXIT_POLL: Duration = Duration::from_millis(100);
+/// The module holds a mapped file, and so its mount, until kstack has taken it.
+const FILE_POLL: Duration = Duration::from_millis(10);
 
 /// Whose sleeps are wanted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +48,8 @@ pub struct SleepWatch {
     descriptor: Descriptor,
     /// The process that is followed, or `None` for the whole system.
     followed: Option<u32>,
+    /// This is `None` unless user-space stacks are wanted.
+    files: Option<UserFiles>,
 }
 
 impl SleepWatch {
@@ -48,7 +57,29 @@ impl SleepWatch {
         Ok(Self {
             descriptor: diagnosis::module_file(FILE)?,
             followed: None,
+            files: None,
         })
+    }
+
+    /// Gives the table its options. Call it before [`SleepWatch::start`].
+    pub fn configure(&mut self, options: &Options, states: &[State]) -> Result<()> {
+        self.files = options.wants_user_stacks().then(UserFiles::default);
+        options.send(states, &self.descriptor)
+    }
+
+    /// Waits for the workload. Without a command, the end of the followed process ends that too.
+    pub fn wait(&mut self, running: &mut Running<'_>, workload: &Workload) {
+        let period = match (&self.files, self.followed) {
+            (Some(_), _) => FILE_POLL,
+            (None, Some(_)) if !workload.has_command() => EXIT_POLL,
+            _ => Duration::MAX,
+        };
+        running.wait_until(period, || {
+            if let Some(files) = &mut self.files {
+                files.take_new(&self.descriptor);
+            }
+            !workload.has_command() && self.has_ended()
+        });
     }
 
     /// Starts a table, and then the workload.
@@ -71,7 +102,8 @@ impl SleepWatch {
 
     /// Reads the table. Returns `None` if it has not been started yet.
     fn table(&self) -> Result<Option<Table>> {
-        detail::parse(&self.descriptor.read()?, self.followed).context(FILE)
+        let text = self.descriptor.read()?;
+        detail::parse(&text, self.followed, &mut UserFiles::default()).context(FILE)
     }
 
     fn watch_system(&self) -> Result<()> {
@@ -128,7 +160,7 @@ impl SleepWatch {
     }
 
     /// Whether the followed process has ended.
-    pub fn has_ended(&self) -> bool {
+    fn has_ended(&self) -> bool {
         // A main thread that has exited stays as a zombie while other threads run.
         let is_running = |pid| {
             status_field(pid, "State:").is_some_and(|state| !state.starts_with('Z'))
@@ -138,10 +170,14 @@ impl SleepWatch {
     }
 
     /// Reads the table and stops it.
-    pub fn finish(self) -> Result<WatchedSleeps> {
-        Ok(WatchedSleeps(
-            self.table()?.context("the table was never started")?,
-        ))
+    pub fn finish(mut self) -> Result<WatchedSleeps> {
+        let text = self.descriptor.read()?;
+        let mut files = self.files.take().unwrap_or_default();
+        files.take_new(&self.descriptor);
+        let table = detail::parse(&text, self.followed, &mut files).context(FILE)?;
+        let mut table = table.context("the table was never started")?;
+        table.sleeps.binaries = files.used();
+        Ok(WatchedSleeps(table))
     }
 }
 
@@ -150,16 +186,8 @@ pub struct WatchedSleeps(Table);
 
 impl WatchedSleeps {
     pub fn add_to(self, recording: &mut Recording) {
-        let Table {
-            mut sleeps, missed, ..
-        } = self.0;
-        sleeps
-            .in_progress
-            .retain(|sleeper| sleeper.tid != std::process::id());
-        recording.sleeps = Some(sleeps);
-        if missed > 0 {
-            (recording.runs[0].notes).push(format!("{missed} threads could not be followed."));
-        }
+        recording.runs[0].notes.extend(self.0.notes());
+        recording.sleeps = Some(self.0.sleeps);
         recording.normalize();
     }
 }

@@ -27,8 +27,6 @@ const FORWARD_DELAY: Duration = Duration::from_millis(300);
 /// How long kstack waits for a signalled command. One that is stuck in the kernel never ends.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
-const POLL_PERIOD: Duration = Duration::from_millis(100);
-
 /// The options that say how long to watch.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -250,13 +248,9 @@ impl Running<'_> {
         }
     }
 
-    pub fn wait(&mut self) {
-        while self.continues_after(Duration::MAX) {}
-    }
-
-    /// As [`Running::wait`], but also stops once `is_over`.
-    pub fn wait_until(&mut self, is_over: impl Fn() -> bool) {
-        while self.continues_after(POLL_PERIOD) && !is_over() {}
+    /// Waits until the workload ends or `is_over`, which is asked once in each `period`.
+    pub fn wait_until(&mut self, period: Duration, mut is_over: impl FnMut() -> bool) {
+        while self.continues_after(period) && !is_over() {}
         self.ended.get_or_insert_with(Instant::now);
     }
 

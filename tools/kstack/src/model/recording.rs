@@ -25,7 +25,10 @@ pub use entry_point::EntryPoint;
 pub use location::Location;
 pub use own_code::OwnCode;
 pub use peak::{ORDINARY_UNTRACED_BYTES, Owner, Peak, ReturnAddress};
-pub use sleep::{Sleep, Sleeper, Sleeps, State, ThreadTime, Times, Waker};
+pub use sleep::{
+    Lock, LockOwner, Place, Share, Sleep, Sleeper, Sleeps, State, ThreadTime, Times, UserBinary,
+    UserStack, Waker, is_lock_function, is_plain_wait,
+};
 
 /// The newest format, and the one that is written.
 pub const FORMAT: u32 = 1;

@@ -11,6 +11,7 @@ mod layers;
 mod peaks;
 pub mod phrases;
 pub mod rows;
+mod sleep_phrases;
 mod sleeps;
 mod stacks;
 
@@ -27,7 +28,7 @@ use crate::output::destination::Destination;
 use crate::output::terminal::{Output, PLAIN, WARNING};
 use flame::FlameGraph;
 pub use html::{growth_page, page as html_page};
-use sleeps::Backtraces;
+use sleep_phrases::Backtraces;
 
 /// How many chains or sleeps a table lists by default.
 const TABLE_TOP: usize = 10;

@@ -27,6 +27,7 @@ mod predictions;
 mod prologues;
 mod properties;
 mod recordings;
+mod sleeps;
 mod split_debug;
 mod support;
 mod symbols;

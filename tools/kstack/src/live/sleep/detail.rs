@@ -8,7 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use crate::model::recording::{Location, Sleep, Sleeper, Sleeps, State, ThreadTime, Times, Waker};
+use super::user::{UserAddress, UserFiles};
+use crate::model::frame::Address;
+use crate::model::recording::{
+    Location, Lock, LockOwner, Place, Share, Sleep, Sleeper, Sleeps, State, ThreadTime, Times,
+    UserStack, Waker,
+};
 
 /// One of the file's tables.
 #[derive(Default)]
@@ -17,27 +22,53 @@ pub struct Table {
     /// The time since it was started.
     pub elapsed: Duration,
     /// Threads that could not be followed.
-    pub missed: u64,
-    /// Whether the next frames belong to a sleep in progress, rather than to a finished one.
-    is_in_progress: bool,
+    missed: u64,
+    lost: Lost,
+    /// What the next frames belong to.
+    last: Last,
+    /// The address of the futex in the last user-space stack, until that has been named.
+    futex: Option<u64>,
+}
+
+/// What the module had no room for.
+#[derive(Default)]
+struct Lost {
+    sleeps: u64,
+    stacks: u64,
+    cpu_waits_ns: u64,
+    /// User-space stacks whose mappings could not be read.
+    unmapped: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Last {
+    #[default]
+    Entry,
+    Sleeping,
+    Holder,
 }
 
 /// A keyword with its `key=value` fields.
 struct Line<'a> {
     keyword: &'a str,
     fields: Vec<(&'a str, &'a str)>,
-    /// The task's name. It ends the line, because it can hold any characters.
-    comm: Option<&'a str>,
+    /// The name of a task or of a lock. It ends the line, because it can hold any characters.
+    name: Option<&'a str>,
 }
 
 impl<'a> Line<'a> {
     fn new(text: &'a str) -> Self {
-        let (text, comm) = (text.split_once(" comm=")).map_or((text, None), |(t, c)| (t, Some(c)));
+        let key = if text.starts_with("lock ") {
+            " symbol="
+        } else {
+            " comm="
+        };
+        let (text, name) = (text.split_once(key)).map_or((text, None), |(t, n)| (t, Some(n)));
         let mut words = text.split(' ');
         Self {
             keyword: words.next().unwrap_or_default(),
             fields: words.filter_map(|word| word.split_once('=')).collect(),
-            comm,
+            name,
         }
     }
 
@@ -54,12 +85,93 @@ impl<'a> Line<'a> {
         Some(self.get::<u8>(key)? != 0)
     }
 
+    fn hex(&self, key: &str) -> Option<u64> {
+        u64::from_str_radix(self.get::<String>(key)?.strip_prefix("0x")?, 16).ok()
+    }
+
     fn state(&self) -> Option<State> {
-        ValueEnum::from_str(&self.get::<String>("state")?, false).ok()
+        match &*self.get::<String>("state")? {
+            "R" => Some(State::R),
+            letter => ValueEnum::from_str(letter, false).ok(),
+        }
+    }
+
+    fn place(&self) -> Place {
+        Place {
+            cut: self.flag("cut").unwrap_or(false),
+            frozen: self.flag("frozen").unwrap_or(false),
+            ..Place::default()
+        }
+    }
+
+    fn waker(&self) -> Option<Waker> {
+        Some(Waker {
+            kind: self.get("kind")?,
+            tid: self.get("tid"),
+            comm: self.comm(),
+        })
+    }
+
+    fn share(&self) -> Option<Share> {
+        Some(Share {
+            who: self.waker()?,
+            count: self.get("count")?,
+            time_ns: self.get("total_ns")?,
+            frames: Vec::new(),
+            cut: false,
+        })
+    }
+
+    fn thread(&self, (tid, pid): (u32, u32), comm: String, count: u64) -> Option<ThreadTime> {
+        Some(ThreadTime {
+            tid,
+            pid,
+            comm,
+            count,
+            times: self.times()?,
+            cpu_waits_ns: 0,
+            ran_instead: Vec::new(),
+        })
+    }
+
+    fn sleeper(&self) -> Option<Sleeper> {
+        Some(Sleeper {
+            tid: self.get("tid")?,
+            comm: self.comm()?,
+            state: self.state()?,
+            age_ns: self.get("age_ns")?,
+            exact: self.flag("exact")?,
+            counted_ns: self.get("counted_ns")?,
+            woken: self.flag("woken")?,
+            untracked: self.flag("tracked") == Some(false),
+            on_cpu: self.flag("on_cpu").unwrap_or(false),
+            place: self.place(),
+            id: self.get("id"),
+            lock: None,
+        })
+    }
+
+    fn lock(&self) -> Option<Lock> {
+        let symbol = self.name.map(Location::from_text);
+        Some(Lock {
+            kind: self.get("kind")?,
+            address: self.hex("address").filter(|&it| it != 0).map(Address),
+            name: symbol.map(|it| Location {
+                offset: it.offset.filter(|&offset| offset != 0),
+                ..it
+            }),
+            owner: match &*self.get::<String>("owner")? {
+                "task" => LockOwner::Task,
+                "readers" => LockOwner::Readers,
+                "gone" => LockOwner::Gone,
+                _ => LockOwner::None,
+            },
+            holder: self.get("id"),
+        })
     }
 
     fn comm(&self) -> Option<String> {
-        self.comm.map(str::to_owned)
+        self.name.map(str::to_owned)
     }
 
     fn times(&self) -> Option<Times> {
@@ -80,7 +192,7 @@ impl<'a> Line<'a> {
 }
 
 /// The table of the process `pid`, or of the system, if `text` has it.
-pub fn parse(text: &str, pid: Option<u32>) -> Result<Option<Table>> {
+pub fn parse(text: &str, pid: Option<u32>, files: &mut UserFiles) -> Result<Option<Table>> {
     let mut lines = text.lines();
     ensure!(
         lines.next() == Some("version 1"),
@@ -99,48 +211,120 @@ pub fn parse(text: &str, pid: Option<u32>) -> Result<Option<Table>> {
         ..Table::default()
     };
     for line in lines.take_while(|line| !line.starts_with("table ")) {
-        let known = match line.strip_prefix('\t') {
-            Some(frame) => table.add_frame(frame),
-            None => table.add(&Line::new(line)),
+        let known = match (line.strip_prefix('\t'), line.split_once(' ')) {
+            (Some(text), _) | (_, Some(("holder_frame", text))) => table.add_frame(text),
+            (_, Some(("waker_frame", text))) => table.add_waker_frame(text),
+            _ => table.add(&Line::new(line), files),
         };
         known.with_context(|| format!("this kstack does not know the line `{line}`"))?;
     }
     Ok(Some(table))
 }
 
+/// Reads `INDEX ADDRESS NAME`.
+fn frame(text: &str) -> Option<Location> {
+    let (address, symbol) = text.split_once(' ')?.1.split_once(' ')?;
+    let has_name = !symbol.starts_with('?');
+    Some(Location::from_text(if has_name { symbol } else { address }))
+}
+
 impl Table {
+    /// Says what the table lacks.
+    pub fn notes(&self) -> Vec<String> {
+        let untracked = self.sleeps.in_progress.iter().filter(|it| it.untracked);
+        let notes = [
+            (
+                self.missed,
+                "threads could not be followed, nor their children. Of those, only the ones that are still asleep are listed",
+            ),
+            (
+                self.lost.sleeps,
+                "sleeps are missing from the finished ones, because the module had no room for their threads",
+            ),
+            (
+                untracked.count() as u64,
+                "threads are listed as still asleep without their ages, and their time is in no total",
+            ),
+            (
+                self.lost.stacks,
+                "stacks of wakers or of user space are missing, because the module had no room for them",
+            ),
+            (
+                self.lost.unmapped,
+                "user-space stacks have no frames, because their mappings could not be read",
+            ),
+            (
+                self.lost.cpu_waits_ns.div_ceil(1_000_000),
+                "ms of waits for a CPU are missing, because too many threads waited",
+            ),
+        ];
+        let notes = notes.into_iter().filter(|&(count, _)| count != 0);
+        notes
+            .map(|(count, what)| format!("{count} {what}."))
+            .collect()
+    }
+
+    fn task(&mut self) -> Option<&mut Sleeper> {
+        match self.last {
+            Last::Entry => None,
+            Last::Sleeping => self.sleeps.in_progress.last_mut(),
+            Last::Holder => self.sleeps.holders.last_mut(),
+        }
+    }
+
+    fn place(&mut self) -> Option<&mut Place> {
+        match self.last {
+            Last::Entry => Some(&mut self.sleeps.finished.last_mut()?.place),
+            _ => Some(&mut self.task()?.place),
+        }
+    }
+
     fn add_frame(&mut self, text: &str) -> Option<()> {
-        let (address, symbol) = text.split_once(' ')?.1.split_once(' ')?;
-        let frames = if self.is_in_progress {
-            &mut self.sleeps.in_progress.last_mut()?.frames
-        } else {
-            &mut self.sleeps.finished.last_mut()?.frames
-        };
-        frames.push(Location::from_text(if symbol.starts_with('?') {
-            address
-        } else {
-            symbol
-        }));
+        self.place()?.frames.push(frame(text)?);
         Some(())
     }
 
-    fn add(&mut self, line: &Line<'_>) -> Option<()> {
+    /// An entry has one waker's stack, which is that of all its shares.
+    fn add_waker_frame(&mut self, text: &str) -> Option<()> {
+        let frame = frame(text)?;
+        for share in &mut self.sleeps.finished.last_mut()?.wakers {
+            // The frames before this one are the tracepoint's.
+            if frame.function.starts_with("try_to_wake_up") {
+                share.frames.clear();
+            }
+            share.frames.push(frame.clone());
+        }
+        Some(())
+    }
+
+    fn add_user_address(&mut self, line: &Line<'_>, files: &mut UserFiles) -> Option<()> {
+        let at = UserAddress {
+            address: line.hex("address")?,
+            place: line.get("file").zip(line.hex("offset")),
+        };
+        let name = self.futex.and_then(|futex| files.data_name(at, futex));
+        self.futex = self.futex.filter(|_| name.is_none());
+        let stack = self.place()?.user.as_mut()?;
+        stack.futex = name.or(stack.futex.take());
+        if line.keyword == "user_frame" {
+            stack.frames.push(files.frame(at, stack.frames.len()));
+        }
+        Some(())
+    }
+
+    fn add(&mut self, line: &Line<'_>, files: &mut UserFiles) -> Option<()> {
         let sleeps = &mut self.sleeps;
         match line.keyword {
-            "thread" => sleeps.threads.push(ThreadTime {
-                tid: line.get("tid")?,
-                pid: line.get("pid")?,
-                comm: line.comm()?,
-                count: 1,
-                times: line.times()?,
-            }),
-            "others" => sleeps.threads.push(ThreadTime {
-                tid: 0,
-                pid: 0,
-                comm: "[others]".to_owned(),
-                count: line.get("threads")?,
-                times: line.times()?,
-            }),
+            "thread" => {
+                let ids = (line.get("tid")?, line.get("pid")?);
+                sleeps.threads.push(line.thread(ids, line.comm()?, 1)?);
+            }
+            "others" => {
+                let others = line.thread((0, 0), "[others]".to_owned(), line.get("threads")?);
+                sleeps.threads.push(others?);
+            }
+            "cpu_waits" => sleeps.threads.last_mut()?.cpu_waits_ns = line.get("total_ns")?,
+            "ran_instead" => sleeps.threads.last_mut()?.ran_instead.push(line.share()?),
             "entry" => sleeps.finished.push(Sleep {
                 state: line.state()?,
                 comm: line.comm(),
@@ -150,34 +334,49 @@ impl Table {
                 runqueue_ns: line.get("runqueue_ns")?,
                 waker: None,
                 histogram: Default::default(),
-                frames: Vec::new(),
+                place: line.place(),
+                wakers: Vec::new(),
             }),
             "histogram" => {
                 let bucket = |(from, n): &(&str, &str)| from.parse().ok().zip(n.parse().ok());
                 sleeps.finished.last_mut()?.histogram =
                     line.fields.iter().filter_map(bucket).collect();
             }
-            "waker" => {
-                sleeps.finished.last_mut()?.waker = Some(Waker {
-                    kind: line.get("kind")?,
-                    tid: line.get("tid"),
-                    comm: line.comm(),
-                });
+            "waker" => sleeps.finished.last_mut()?.waker = Some(line.waker()?),
+            "woken_by" => sleeps.finished.last_mut()?.wakers.push(line.share()?),
+            "waker_stack" => {
+                for share in &mut sleeps.finished.last_mut()?.wakers {
+                    share.cut = line.flag("cut")?;
+                }
             }
-            "evicted" => sleeps.evicted_ns = line.get("total_ns")?,
-            "sleeping" => {
-                self.is_in_progress = true;
-                sleeps.in_progress.push(Sleeper {
-                    tid: line.get("tid")?,
-                    comm: line.comm()?,
-                    state: line.state()?,
-                    age_ns: line.get("age_ns")?,
-                    exact: line.flag("exact")?,
-                    counted_ns: line.get("counted_ns")?,
-                    woken: line.flag("woken")?,
+            "user_stack" => {
+                self.lost.unmapped += u64::from(!line.flag("mapped")?);
+                self.futex = Some(line.hex("futex")?).filter(|&address| address != 0);
+                self.place()?.user = Some(UserStack {
+                    futex: self.futex.map(|address| format!("{address:#x}")),
                     frames: Vec::new(),
+                    cut: line.flag("cut")?,
                 });
             }
+            "user_program" | "user_frame" => self.add_user_address(line, files)?,
+            "evicted" => sleeps.evicted_ns = line.get("total_ns")?,
+            "filtered" => {
+                let finished: u64 = line.get("total_ns")?;
+                sleeps.filtered_ns = finished.saturating_add(line.get("sleeping_ns")?);
+            }
+            "lost" => {
+                (self.lost.sleeps, self.lost.stacks) = (line.get("sleeps")?, line.get("stacks")?);
+                self.lost.cpu_waits_ns = line.get("cpu_waits_ns")?;
+            }
+            "sleeping" => {
+                self.last = Last::Sleeping;
+                sleeps.in_progress.push(line.sleeper()?);
+            }
+            "holder" => {
+                self.last = Last::Holder;
+                sleeps.holders.push(line.sleeper()?);
+            }
+            "lock" => self.task()?.lock = Some(line.lock()?),
             _ => {}
         }
         Some(())
@@ -187,6 +386,10 @@ impl Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn parse(text: &str, pid: Option<u32>) -> Result<Option<Table>> {
+        super::parse(text, pid, &mut UserFiles::default())
+    }
 
     const TEXT: &str = "\
 version 1
@@ -218,10 +421,13 @@ table kind=process pid=8 elapsed_ns=1 missed=0
             (81, "a tid=1 comm=b")
         );
         assert_eq!(
-            shown(&sleeps.finished[0].frames),
+            shown(&sleeps.finished[0].place.frames),
             ["schedule+0x43", "0xffffffffa0000010"]
         );
-        assert_eq!(shown(&sleeps.in_progress[0].frames), ["wait+0x4 [driver]"]);
+        assert_eq!(
+            shown(&sleeps.in_progress[0].place.frames),
+            ["wait+0x4 [driver]"]
+        );
         assert_eq!(parse(TEXT, None).unwrap().unwrap().sleeps.evicted_ns, 7);
         assert!(parse(TEXT, Some(82)).unwrap().is_none());
     }

@@ -31,7 +31,7 @@ impl Recording {
         self.all_chains()
             .map(|chain| chain.rows.len())
             .sum::<usize>()
-            + sleeps.map(|sleep| sleep.frames.len()).sum::<usize>()
+            + sleeps.map(|sleep| sleep.place.frames.len()).sum::<usize>()
             + self.functions.len()
     }
 

@@ -2,13 +2,22 @@
 
 //! Where threads slept, and what became of the rest of their time.
 
+mod causes;
+mod kinds;
+
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::Location;
+pub use causes::{Lock, LockOwner, Share, UserBinary, UserStack, Waker};
+pub use kinds::{is_lock_function, is_plain_wait};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// How a thread sleeps, with the letter that `ps` shows.
 #[derive(
@@ -22,6 +31,9 @@ pub enum State {
     D,
     /// A kernel thread that is idle or parked
     I,
+    /// Running or runnable, which only the holder of a lock can be.
+    #[value(skip)]
+    R,
 }
 
 impl fmt::Display for State {
@@ -30,34 +42,12 @@ impl fmt::Display for State {
     }
 }
 
-/// Who ended a sleep.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Waker {
-    /// `task`, `hardirq`, `softirq` or `unknown`.
-    pub kind: String,
-    /// A task's id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tid: Option<u32>,
-    /// A task's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub comm: Option<String>,
-}
-
-impl fmt::Display for Waker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.comm, self.tid) {
-            (Some(comm), Some(tid)) => write!(f, "{comm} ({tid})"),
-            _ => f.write_str(&self.kind),
-        }
-    }
-}
-
 /// The finished sleeps with one backtrace and state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sleep {
     /// Their state.
     pub state: State,
-    /// The threads' name. A table of the whole system has none.
+    /// The threads' name. Earlier releases had none for the whole system.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comm: Option<String>,
     /// How many there were.
@@ -75,11 +65,31 @@ pub struct Sleep {
     /// that.
     #[serde(default)]
     pub histogram: BTreeMap<u64, u64>,
-    /// The backtrace, innermost first.
-    pub frames: Vec<Location>,
+    /// Where they slept.
+    #[serde(flatten)]
+    pub place: Place,
+    /// Who ended them, the largest share first. What these leave of `total_ns` is of other wakers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wakers: Vec<Share>,
 }
 
-/// A thread that was asleep at the end.
+/// Where a thread sleeps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Place {
+    /// The backtrace, innermost first.
+    pub frames: Vec<Location>,
+    /// Whether the backtrace lacks its outermost frames.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cut: bool,
+    /// Whether a freezer holds the thread. Its state is then D.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub frozen: bool,
+    /// Where it is in user space, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<UserStack>,
+}
+
+/// A thread that was asleep at the end, or that held a lock for which one waited.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sleeper {
     /// Its id.
@@ -96,16 +106,21 @@ pub struct Sleeper {
     pub counted_ns: u64,
     /// Whether it was only waiting for a CPU.
     pub woken: bool,
-    /// The backtrace, innermost first.
-    pub frames: Vec<Location>,
-}
-
-impl Sleeper {
-    fn is_kernel_thread(&self) -> bool {
-        self.frames
-            .iter()
-            .any(|frame| matches!(&*frame.function, "kthread" | "kthreadd"))
-    }
+    /// Whether the module had no room for it, so that nothing is known of its age.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untracked: bool,
+    /// Whether it was on a CPU, which only a holder can be.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_cpu: bool,
+    /// Where it sleeps.
+    #[serde(flatten)]
+    pub place: Place,
+    /// What a [`Lock`] calls it. Its `tid` is 0 outside kstack's pid namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<u64>,
+    /// The lock that it waits for, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<Lock>,
 }
 
 /// The parts of a thread's time.
@@ -151,6 +166,12 @@ pub struct ThreadTime {
     /// Its time while it was followed.
     #[serde(flatten)]
     pub times: Times,
+    /// Its waits for a CPU of 0.1 ms or more, after a preemption or a wake-up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cpu_waits_ns: u64,
+    /// Who had the CPU meanwhile, the largest share first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ran_instead: Vec<Share>,
 }
 
 /// The sleeps of some processes, or of the whole system.
@@ -161,16 +182,32 @@ pub struct Sleeps {
     pub finished: Vec<Sleep>,
     /// Uninterruptible ones first, kernel threads after others, and then the oldest first.
     pub in_progress: Vec<Sleeper>,
+    /// The owners of locks that are not in `in_progress` themselves.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<Sleeper>,
+    /// The files that user-space frames are in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub binaries: Vec<UserBinary>,
     /// In the order in which they were first seen. A table of the whole system has none.
     pub threads: Vec<ThreadTime>,
     /// The time of sleeps whose backtraces the module's table had no room for.
     pub evicted_ns: u64,
-    /// The time of sleeps that were left out for their state.
+    /// The time of sleeps that were left out for their state, or by another option.
     pub filtered_ns: u64,
 }
 
 impl Sleeps {
     pub(super) fn append(&mut self, mut other: Self) {
+        let ids = self.tasks().filter_map(|task| task.id);
+        let first_id = ids.max().map_or(0, |last| last.saturating_add(1));
+        for task in other.in_progress.iter_mut().chain(&mut other.holders) {
+            let holder = task.lock.as_mut().and_then(|lock| lock.holder.as_mut());
+            for id in task.id.iter_mut().chain(holder) {
+                *id = id.saturating_add(first_id);
+            }
+        }
+        self.holders.append(&mut other.holders);
+        self.binaries.append(&mut other.binaries);
         self.finished.append(&mut other.finished);
         self.in_progress.append(&mut other.in_progress);
         self.threads.append(&mut other.threads);
@@ -180,7 +217,7 @@ impl Sleeps {
 
     pub(super) fn normalize(&mut self) {
         fn key(sleep: &Sleep) -> impl Ord {
-            (sleep.state, &sleep.comm, &sleep.frames)
+            (sleep.state, &sleep.comm, &sleep.place)
         }
         self.finished.sort_by(|a, b| key(a).cmp(&key(b)));
         self.finished.dedup_by(|later, kept| {
@@ -190,14 +227,24 @@ impl Sleeps {
             }
             is_same
         });
+        for sleep in &mut self.finished {
+            causes::normalize(&mut sleep.wakers);
+        }
+        self.binaries.sort();
+        self.binaries.dedup();
         self.finished.sort_by_key(|sleep| Reverse(sleep.total_ns));
         (self.in_progress).sort_by_key(|sleeper| {
             (
                 sleeper.state != State::D,
-                sleeper.is_kernel_thread(),
+                kinds::is_kernel_thread(&sleeper.place),
                 Reverse(sleeper.age_ns),
             )
         });
+    }
+
+    /// The sleepers and the holders.
+    pub fn tasks(&self) -> impl Iterator<Item = &Sleeper> {
+        self.in_progress.iter().chain(&self.holders)
     }
 
     /// The time of all listed sleeps, finished or not.
@@ -211,8 +258,12 @@ impl Sleeps {
     pub fn keep_states(&mut self, states: &[State]) {
         let before = self.listed_ns();
         self.finished.retain(|sleep| states.contains(&sleep.state));
-        self.in_progress
-            .retain(|sleeper| states.contains(&sleeper.state));
+        let holds: BTreeSet<u64> =
+            (self.tasks().filter_map(|task| task.lock.as_ref()?.holder)).collect();
+        let left_out =
+            (self.in_progress).extract_if(.., |sleeper| !states.contains(&sleeper.state));
+        (self.holders)
+            .extend(left_out.filter(|task| task.id.is_some_and(|id| holds.contains(&id))));
         self.filtered_ns = self.filtered_ns.saturating_add(before - self.listed_ns());
     }
 }
@@ -224,6 +275,7 @@ impl Sleep {
         self.runqueue_ns = self.runqueue_ns.saturating_add(other.runqueue_ns);
         self.max_ns = self.max_ns.max(other.max_ns);
         self.waker = other.waker.clone().or(self.waker.take());
+        self.wakers.extend_from_slice(&other.wakers);
         for (&from, &count) in &other.histogram {
             let sum = self.histogram.entry(from).or_default();
             *sum = sum.saturating_add(count);

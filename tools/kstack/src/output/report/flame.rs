@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use inferno::flamegraph::color::{Color, PaletteMap};
 use inferno::flamegraph::{self, Direction, Options, TextTruncateDirection};
 
+use super::sleep_phrases::CUT;
 use super::{backtraces, rows};
-use crate::model::recording::{Chain, Location, Recording, Sleeps};
+use crate::model::recording::{Chain, Location, Place, Recording, Sleeps};
 use crate::output::terminal::escaped;
 
 /// The height of a level, in pixels.
@@ -17,6 +18,9 @@ const LEVEL: usize = 17;
 
 /// What inferno calls the box above all others.
 const ROOT: &str = "";
+
+/// The box between a sleeper and its waker.
+const WOKEN_BY: &str = "[woken by]";
 
 /// The sizes from which a frame is drawn in the next colour.
 pub const SIZE_CLASSES: [u64; 3] = [128, 256, 512];
@@ -81,26 +85,31 @@ impl FlameGraph {
             unit: "us",
             classes: BTreeMap::new(),
         };
-        // Only a process's table names the threads of finished sleeps. Without those names, drop
-        // the names of sleeps in progress too, so that both kinds share their boxes.
-        let has_names = !sleeps.threads.is_empty();
-        let finished = sleeps
-            .finished
-            .iter()
-            .map(|s| (s.comm.as_ref(), &s.frames, s.total_ns));
-        let in_progress = sleeps
-            .in_progress
-            .iter()
-            .map(|s| (Some(&s.comm), &s.frames, s.counted_ns));
-        for (comm, frames, nanoseconds) in finished.chain(in_progress) {
-            let comm = comm.filter(|_| has_names).cloned();
-            let unknown = frames.is_empty().then(|| Location::unknown().name());
-            let names = comm
-                .into_iter()
-                .chain(unknown)
-                .chain(frames.iter().rev().map(Location::name));
+        // Earlier releases did not name the threads of the whole system's finished sleeps. Drop the
+        // names of their sleeps in progress too, so that both kinds share their boxes.
+        let has_names = sleeps.finished.iter().all(|sleep| sleep.comm.is_some());
+        let finished =
+            (sleeps.finished.iter()).map(|s| (s.comm.as_ref(), &s.place, s.total_ns, &*s.wakers));
+        let in_progress =
+            (sleeps.in_progress.iter()).map(|s| (Some(&s.comm), &s.place, s.counted_ns, &[][..]));
+        for (comm, place, mut nanoseconds, wakers) in finished.chain(in_progress) {
+            let mut stack = Vec::from_iter(comm.filter(|_| has_names).cloned());
+            stack.extend(sleeper_names(place));
+            // A waker's stack goes on from the sleeper's, innermost frame first.
+            for share in wakers.iter().filter(|share| !share.frames.is_empty()) {
+                let names = (stack.iter().cloned())
+                    .chain([WOKEN_BY.to_owned()])
+                    .chain(share.frames.iter().map(Location::name))
+                    .chain(share.cut.then(|| CUT.to_owned()))
+                    .chain([share.who.name().to_owned()]);
+                graph.add(
+                    names.map(|name| frame_name(&name)).collect(),
+                    share.time_ns / 1000,
+                );
+                nanoseconds = nanoseconds.saturating_sub(share.time_ns);
+            }
             graph.add(
-                names.map(|name| frame_name(&name)).collect(),
+                stack.iter().map(|name| frame_name(name)).collect(),
                 nanoseconds / 1000,
             );
         }
@@ -172,6 +181,24 @@ impl FlameGraph {
         };
         cut().context("the flame graph has no boxes")
     }
+}
+
+/// The boxes of a sleep, outermost first.
+fn sleeper_names(place: &Place) -> Vec<String> {
+    let mut names = Vec::new();
+    if let Some(user) = &place.user {
+        names.extend(user.cut.then(|| CUT.to_owned()));
+        names.extend(user.frames.iter().rev().map(Location::name));
+        names.extend(user.futex.iter().map(|futex| format!("[futex {futex}]")));
+    }
+    if place.frames.is_empty() {
+        names.push(Location::unknown().name());
+    } else if place.cut {
+        names.push(CUT.to_owned());
+    }
+    names.extend(place.frames.iter().rev().map(Location::name));
+    names.extend(place.frozen.then(|| "[frozen]".to_owned()));
+    names
 }
 
 /// `name` without the characters that have a meaning in a folded line, or that XML forbids.

@@ -8,23 +8,10 @@ use std::collections::HashSet;
 
 use crate::model::names;
 use crate::model::recording::{
-    Chain, Lean, Location, Overflow, Owner, Peak, Recording, Row, Run, Sleeper, Sleeps, Stack,
-    Usage, Variable,
+    Chain, Lean, Overflow, Owner, Peak, Recording, Row, Run, Sleeps, Stack, Usage, Variable,
 };
 use crate::model::source::SourceFrame;
 use crate::output::terminal;
-
-/// The prefixes of the functions that every sleep ends in, which do not show what a thread waits
-/// for.
-const SCHEDULER_FUNCTIONS: [&str; 7] = [
-    "schedule",
-    "__schedule",
-    "io_schedule",
-    "wait_for_common",
-    "bit_wait",
-    "__wait_on_bit",
-    "out_of_line_wait_on_bit",
-];
 
 /// A time with three or more digits, such as `12.5 ms`.
 pub fn time(nanoseconds: u64) -> String {
@@ -279,26 +266,6 @@ pub fn locals(locals: &[Variable]) -> String {
     locals.collect::<Vec<_>>().join(", ")
 }
 
-/// The three innermost callers of the scheduler, which show what a thread waits for.
-pub fn wait_channel(frames: &[Location]) -> String {
-    let callers = frames.iter().skip_while(|frame| {
-        SCHEDULER_FUNCTIONS
-            .iter()
-            .any(|start| frame.function.starts_with(start))
-    });
-    let names: Vec<String> = callers.take(3).map(Location::name).collect();
-    if names.is_empty() {
-        "[unknown]".to_owned()
-    } else {
-        names.join(" < ")
-    }
-}
-
-pub fn age(sleeper: &Sleeper) -> String {
-    let bound = if sleeper.exact { "" } else { "at least " };
-    format!("{bound}{}", time(sleeper.age_ns))
-}
-
 /// The time of all sleeps, listed or not.
 fn slept_ns(sleeps: &Sleeps) -> u64 {
     sleeps
@@ -317,7 +284,7 @@ pub fn sleep_totals(sleeps: &Sleeps) -> String {
     let parts = [
         (finished, "in finished sleeps"),
         (sleeps.listed_ns() - finished, "in sleeps in progress"),
-        (sleeps.filtered_ns, "in states that are left out"),
+        (sleeps.filtered_ns, "in sleeps that are left out"),
         (
             sleeps.evicted_ns,
             "at backtraces that the table had no room for",

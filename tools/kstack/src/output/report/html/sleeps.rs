@@ -6,43 +6,86 @@ use anyhow::Result;
 use maud::{Markup, html};
 
 use super::{flame_graph, omitted_count, width};
-use crate::model::recording::{Location, Sleep, Sleeper, Sleeps, State, ThreadTime};
+use crate::analyses::lock_trees;
+use crate::model::recording::{Sleep, Sleeper, Sleeps, State, ThreadTime};
 use crate::output::report::flame::FlameGraph;
 use crate::output::report::phrases::{self, time};
-use crate::output::report::sleeps::{parts, top_threads};
+use crate::output::report::sleep_phrases::{self as words, Backtraces};
+use crate::output::report::sleeps::{
+    Group, PLAIN_TITLES, TITLES, parts, starved_threads, top_threads,
+};
 use crate::output::terminal::escaped;
 
 const THREADS: usize = 20;
 
 pub fn sections(sleeps: &Sleeps, top: usize) -> Result<Markup> {
-    let totals = sleeps.finished.iter().map(|sleep| sleep.total_ns);
-    let scale = totals
-        .chain(sleeps.in_progress.iter().map(|sleeper| sleeper.counted_ns))
-        .max()
-        .unwrap_or(0);
+    let [leading, plain] = Group::split(sleeps);
     Ok(html! {
+        (locks(sleeps, top))
         section #sleeps {
             h2 { "Sleeps" }
             p .caption { (phrases::sleep_totals(sleeps)) }
-            @for sleep in sleeps.finished.iter().take(top) { (finished(sleep, scale)) }
-            (omitted_count(sleeps.finished.len(), top, "backtraces"))
+            (finished_list(&leading, top))
         }
-        @if !sleeps.in_progress.is_empty() {
-            section {
-                h2 { "Still asleep" }
-                @for sleeper in sleeps.in_progress.iter().take(top) {
-                    (in_progress(sleeper, scale))
-                }
-                (omitted_count(sleeps.in_progress.len(), top, "threads"))
-            }
+        (in_progress_section(&leading, TITLES[1], top))
+        @if !plain.finished.is_empty() {
+            section { h2 { (PLAIN_TITLES[0]) } (finished_list(&plain, top)) }
         }
+        (in_progress_section(&plain, PLAIN_TITLES[1], top))
         (flame_graph(
             "Flame graph of the sleeps",
             "A box is as wide as the time that threads slept below it.",
             &FlameGraph::of_sleeps(sleeps),
         )?)
         @if !sleeps.threads.is_empty() { (threads(&sleeps.threads)) }
+        (cpu_waits(&sleeps.threads))
     })
+}
+
+fn locks(sleeps: &Sleeps, top: usize) -> Markup {
+    let trees = lock_trees::find(sleeps);
+    html! {
+        @if !trees.is_empty() {
+            section #locks {
+                h2 { "Waits for locks" }
+                @for tree in trees.iter().take(top) {
+                    div .item {
+                        p .note[tree.is_deadlock()] { b { (escaped(&words::tree_heading(tree))) } }
+                        (lines(&words::tree_lines(tree, top)))
+                    }
+                }
+                (omitted_count(trees.len(), top, "groups of waits"))
+            }
+        }
+    }
+}
+
+/// The time of a whole bar.
+fn scale(group: &Group<'_>) -> u64 {
+    let totals = group.finished.iter().map(|sleep| sleep.total_ns);
+    let counted = group.in_progress.iter().map(|sleeper| sleeper.counted_ns);
+    totals.chain(counted).max().unwrap_or(0)
+}
+
+fn finished_list(group: &Group<'_>, top: usize) -> Markup {
+    let scale = scale(group);
+    html! {
+        @for sleep in group.finished.iter().take(top) { (finished(sleep, scale)) }
+        (omitted_count(group.finished.len(), top, "backtraces"))
+    }
+}
+
+fn in_progress_section(group: &Group<'_>, title: &str, top: usize) -> Markup {
+    let scale = scale(group);
+    html! {
+        @if !group.in_progress.is_empty() {
+            section {
+                h2 { (title) }
+                @for sleeper in group.in_progress.iter().take(top) { (in_progress(sleeper, scale)) }
+                (omitted_count(group.in_progress.len(), top, "threads"))
+            }
+        }
+    }
 }
 
 fn bar(state: State, nanoseconds: u64, scale: u64) -> Markup {
@@ -50,8 +93,8 @@ fn bar(state: State, nanoseconds: u64, scale: u64) -> Markup {
     html! { span .bar { span class=(colour) style=(width(nanoseconds, scale)) {} } }
 }
 
-fn backtrace(frames: &[Location]) -> Markup {
-    html! { table { @for frame in frames { tr { td { (escaped(&frame.to_string())) } } } } }
+fn lines(lines: &[String]) -> Markup {
+    html! { table .lines { @for line in lines { tr { td { (escaped(line)) } } } } }
 }
 
 fn finished(sleep: &Sleep, scale: u64) -> Markup {
@@ -60,26 +103,27 @@ fn finished(sleep: &Sleep, scale: u64) -> Markup {
             summary {
                 span .figure { (time(sleep.total_ns)) }
                 span .who {
-                    span .tag { (sleep.state) } " "
+                    span .tag { (words::state(sleep.state, &sleep.place)) } " "
                     (escaped(sleep.comm.as_deref().unwrap_or_default()))
                 }
                 (bar(sleep.state, sleep.total_ns, scale))
-                span .what { (escaped(&phrases::wait_channel(&sleep.frames))) }
+                span .what { (escaped(&words::summary(&sleep.place))) }
             }
             p {
                 "Count: " (sleep.count) ". Longest: " (time(sleep.max_ns))
                 ". Waiting for a CPU after the wake-up: "
                 (time(sleep.runqueue_ns)) "."
-                @if let Some(waker) = &sleep.waker {
-                    " Last woken by " (escaped(&waker.to_string())) "."
-                }
             }
             p {
                 @for (from_us, count) in &sleep.histogram {
                     span .tag { (count) " from " (time(from_us.saturating_mul(1000))) } " "
                 }
             }
-            (backtrace(&sleep.frames))
+            (lines(&words::place(&sleep.place, Backtraces::Whole)))
+            @for (who, stack) in words::wakers(sleep, Backtraces::Whole) {
+                p { "Woken by " (escaped(&who)) }
+                @if !stack.is_empty() { (lines(&stack)) }
+            }
         }
     }
 }
@@ -88,14 +132,36 @@ fn in_progress(sleeper: &Sleeper, scale: u64) -> Markup {
     html! {
         details .sleep.item {
             summary {
-                span .figure { @if !sleeper.exact { "≥ " } (time(sleeper.age_ns)) }
+                span .figure { (words::age(sleeper).replace("at least", "≥")) }
                 span .who {
-                    span .tag { (sleeper.state) } " " (escaped(&sleeper.comm)) " (" (sleeper.tid) ")"
+                    span .tag { (words::state(sleeper.state, &sleeper.place)) } " "
+                    (escaped(&words::thread(sleeper)))
                 }
                 (bar(sleeper.state, sleeper.counted_ns, scale))
-                span .what { (escaped(&phrases::wait_channel(&sleeper.frames))) }
+                span .what { (escaped(&words::summary(&sleeper.place))) }
             }
-            (backtrace(&sleeper.frames))
+            (lines(&words::place(&sleeper.place, Backtraces::Whole)))
+        }
+    }
+}
+
+fn cpu_waits(threads: &[ThreadTime]) -> Markup {
+    let starved = starved_threads(threads);
+    html! {
+        @if !starved.is_empty() {
+            section {
+                h2 { "The longest waits for a CPU" }
+                table {
+                    tr { th .number { "Waited" } th { "Thread" } th { "Ran instead" } }
+                    @for thread in starved.iter().take(THREADS) {
+                        tr .item {
+                            td .number { (time(thread.cpu_waits_ns)) }
+                            td { (escaped(&thread.comm)) " (" (thread.tid) ")" }
+                            td { (escaped(&words::ran_instead(thread))) }
+                        }
+                    }
+                }
+            }
         }
     }
 }
