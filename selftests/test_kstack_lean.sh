@@ -45,7 +45,8 @@ keeps_promise() {
 	while_lean sh -c "echo $2 >$LEAN"
 	finish_lean 1
 	expect_between "$(used "$1")" $((full - 512)) $((full + 512 + SANITIZER_FRAMES))
-	expect_between "$(first measured kstack.json)" $(($(noted_depth "$LEAN") - 512)) "$STACK_SIZE"
+	sed -n '/^  "peaks"/,$p' kstack.json | grep -A 2 "\"stack\": \"$1\"" >peak
+	expect_between "$(first measured peak)" $(($(noted_depth "$LEAN") - 512)) "$STACK_SIZE"
 	expect_match '^Lean mode unhooked [1-9][0-9]* functions' stdout
 }
 
