@@ -102,6 +102,12 @@ pub(crate) fn cond_resched() {
     unsafe { bindings::rst_cond_resched() };
 }
 
+#[cfg(with_sleep)]
+pub(crate) fn msleep(ms: u32) {
+    // SAFETY: It has no requirement that memory safety depends on.
+    unsafe { bindings::rst_msleep(ms) };
+}
+
 /// As [`cond_resched`], but fails with `EINTR` if the task has been killed.
 pub(crate) fn cond_resched_killable() -> Result {
     cond_resched();

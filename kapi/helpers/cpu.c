@@ -1,8 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cpuhotplug.h>
+#include <linux/delay.h>
 #include <linux/irq_work.h>
 #include <linux/stop_machine.h>
+
+void rst_msleep(unsigned int ms)
+{
+	msleep(ms);
+}
 
 /* Returns the state to remove, or an error. */
 int rst_cpuhp_setup(int (*online)(unsigned int cpu))

@@ -6,6 +6,8 @@
 struct rst_deferred {
 	struct irq_work irq_work;
 	struct delayed_work delayed;
+	/* One job may be flushed under a lock that another takes. */
+	struct lock_class_key key;
 };
 
 void rst_deferred_init(struct rst_deferred *deferred,
@@ -13,6 +15,8 @@ void rst_deferred_init(struct rst_deferred *deferred,
 {
 	init_irq_work(&deferred->irq_work, in_irq_work);
 	INIT_DELAYED_WORK(&deferred->delayed, in_worker);
+	lockdep_register_key(&deferred->key);
+	lockdep_init_map(&deferred->delayed.work.lockdep_map, "rst_deferred", &deferred->key, 0);
 }
 
 bool rst_deferred_raise(struct rst_deferred *deferred)
@@ -37,4 +41,5 @@ void rst_deferred_finish(struct rst_deferred *deferred)
 {
 	irq_work_sync(&deferred->irq_work);
 	flush_delayed_work(&deferred->delayed);
+	lockdep_unregister_key(&deferred->key);
 }

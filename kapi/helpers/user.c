@@ -132,7 +132,8 @@ void *rst_get_task_mm(struct task_struct *task)
 
 void rst_put_mm(void *mm)
 {
-	mmput(mm);
+	/* The last user waits for the process's I/O, and our callers hold locks. */
+	mmput_async(mm);
 }
 
 /* A struct path that holds its references, and what tells that file's contents from others. */

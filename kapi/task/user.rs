@@ -3,7 +3,7 @@
 //! The user-space stacks of tasks, and the files that their code is mapped from.
 
 use super::{sched::Pinned, TaskExt};
-use crate::kapi::{bindings, compat::might_sleep, sync::cpu_local::HookGuard};
+use crate::kapi::{bindings, sync::cpu_local::HookGuard};
 use core::ptr::{self, NonNull};
 use kernel::{error::to_result, ffi::c_void, prelude::*, task::Task};
 
@@ -79,7 +79,7 @@ impl UserEntry {
     }
 }
 
-/// A process's mappings, which this keeps even past its exit. Dropping it can sleep.
+/// A process's mappings, which this keeps even past its exit.
 ///
 /// # Invariants
 ///
@@ -123,7 +123,6 @@ impl AddressSpace {
 
 impl Drop for AddressSpace {
     fn drop(&mut self) {
-        might_sleep();
         // SAFETY: By the invariant we own a reference.
         unsafe { bindings::rst_put_mm(self.0.as_ptr()) };
     }

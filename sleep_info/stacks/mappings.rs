@@ -8,6 +8,7 @@
 use super::store::{StackId, Store};
 use crate::kapi::{
     alloc::{array, Array},
+    cpu::msleep,
     sync::{
         cpu_local::{CpuLocal, HookGuard},
         deferred::Job,
@@ -27,6 +28,10 @@ use kernel::{
 
 const MAX_PENDING: usize = 256;
 const MAX_FILES: usize = 4096;
+
+/// How often, and after how long, the worker comes back to mappings that were being changed.
+const RETRIES: usize = 10;
+const RETRY_MS: u32 = 10;
 
 /// The words of a user-space stack's key that come before its addresses.
 pub(super) const USER_HEAD: usize = 3;
@@ -139,6 +144,28 @@ impl Mappings {
         }
     }
 
+    fn has_pending(&self) -> bool {
+        (self.context)
+            .enter_until_some(|guard| Some(self.pending.lock(guard)?.iter().any(Option::is_some)))
+    }
+
+    /// Drops the requests that still cannot be searched, since each holds a whole address space.
+    fn search_or_give_up(&self) {
+        let mut files = self.files.lock();
+        for index in 0..MAX_PENDING {
+            let take = |guard: &_| Some(self.pending.lock(guard)?.get_mut(index)?.take());
+            let Some((id, space)) = self.context.enter_until_some(take) else {
+                continue;
+            };
+            if self.search(&mut files, id, &space) == Err(EBUSY) {
+                // The next sleep at this stack asks again.
+                if let Some(progress) = self.store.get(id).and_then(|it| it.notes.first()) {
+                    let _ = progress.compare_exchange(PENDING, NEW, Relaxed, Relaxed);
+                }
+            }
+        }
+    }
+
     /// Finds the places of a stack now, from process context, unless its mappings are being changed.
     pub(super) fn search_now(&self, id: StackId, space: &AddressSpace) {
         let _ = self.search(&mut self.files.lock(), id, space);
@@ -168,7 +195,7 @@ impl Mappings {
 
     /// Gives the caller a descriptor of a file, once. Fails with `ERANGE` past the last file.
     pub(super) fn take_file(&self, number: usize) -> Result<i32> {
-        // A search that had to wait for the mappings' lock has no worker to come back to it.
+        // The worker may be between two tries.
         self.search_pending();
         let file = self.files.lock().get_mut(number).ok_or(ERANGE)?.1.take();
         file.ok_or(EBADF)?.open()
@@ -197,6 +224,13 @@ impl Job for Search {
     }
 
     fn in_worker(&self) {
-        self.0.search_pending();
+        for _ in 0..RETRIES {
+            self.0.search_pending();
+            if !self.0.has_pending() {
+                return;
+            }
+            msleep(RETRY_MS);
+        }
+        self.0.search_or_give_up();
     }
 }
