@@ -48,7 +48,7 @@ struct Control {
     /// This is `None` once the module is being unloaded.
     reaper: Option<Arc<Deferred<Reaper>>>,
     /// This is `None` while there is no table of sleeps, so that no probe is attached.
-    session: Option<Session>,
+    session: Option<KBox<Session>>,
 }
 
 /// The state behind the files. All methods are for process context.
@@ -77,7 +77,7 @@ impl SleepInfo {
             )?,
         };
         let result = work(&mut session);
-        control.session = Some(session).filter(Session::has_tables);
+        control.session = Some(session).filter(|it| it.has_tables());
         result
     }
 
@@ -86,7 +86,7 @@ impl SleepInfo {
         let mut control = self.control.lock();
         let mut session = control.session.take()?;
         let result = work(&mut session);
-        control.session = Some(session).filter(Session::has_tables);
+        control.session = Some(session).filter(|it| it.has_tables());
         Some(result)
     }
 

@@ -133,6 +133,7 @@ impl Event {
 
     /// Writes `CAUSE CPU START END TID COMM`, and a line for each frame. Names are all that it
     /// shows of addresses.
+    #[inline(never)]
     pub(super) fn show(&self, out: &mut Text, names: &mut Names<'_>) -> Result {
         let (cause, has_frames) = match self.cause {
             Cause::IrqsOff if self.is_at_unmask(names) => ("irqsoff", true),

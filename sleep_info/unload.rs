@@ -50,6 +50,7 @@ impl Unload<'_> {
         }
     }
 
+    #[inline(never)]
     fn close_shared<K: Key, T: Counts, X>(
         &mut self,
         table: &SharedTable<K, T, X>,
@@ -70,6 +71,7 @@ impl Unload<'_> {
         }
     }
 
+    #[inline(never)]
     fn close_watched(&mut self, collector: &Collector, slot: usize) {
         let has_closed = collector.visit(slot, |_, thread| {
             Some(thread.table.as_mut()?.index.close(self.going, self.epoch))

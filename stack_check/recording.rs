@@ -56,6 +56,7 @@ pub(crate) struct Recording {
 
 impl Recording {
     /// Makes a paused recording, which warns at the size that `file_tracer` does.
+    #[inline(never)]
     pub(super) fn new(file_tracer: &Tracer, floor: usize, scope: &Scope) -> Result<Arc<Self>> {
         let through = scope.through.try_clone()?;
         let stats = Arc::new(Stats::default(), GFP_KERNEL)?;

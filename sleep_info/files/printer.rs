@@ -107,6 +107,7 @@ impl<'a> Printer<'a> {
     }
 
     /// Calls `show` with each watched thread that the caller may trace, in the order of their ids.
+    #[inline(never)]
     pub(super) fn each_watched(
         &mut self,
         collector: &Collector,

@@ -120,6 +120,12 @@ struct Stamped<T> {
 }
 
 impl<T: Counts> Stamped<T> {
+    /// This is out of line so that the new value is in no caller's frame.
+    #[inline(never)]
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+
     fn merge(&mut self, other: &Self) {
         self.counts
             .merge(&other.counts, other.stamp.cmp(&self.stamp));
@@ -134,6 +140,7 @@ pub(crate) struct Shard<T> {
 }
 
 impl<T: Counts> Shard<T> {
+    #[inline(never)]
     pub(crate) fn new(capacity: usize) -> Option<Self> {
         Some(Self {
             rows: array(capacity, Stamped::default)?,
@@ -366,7 +373,8 @@ fn sift_down(heap: &mut [(u64, u16)]) -> Option<()> {
 ///
 /// An entry that is evicted meanwhile counts as evicted and not also as an entry.
 pub(crate) struct Snapshot<K, T> {
-    rows: Array<Option<(Entry<K>, Stamped<T>)>>,
+    entries: Array<Option<Entry<K>>>,
+    sums: Array<Stamped<T>>,
     pub(crate) evicted: Evicted<T>,
     pub(crate) started: u64,
 }
@@ -374,35 +382,37 @@ pub(crate) struct Snapshot<K, T> {
 impl<K: Key, T: Counts> Snapshot<K, T> {
     pub(crate) fn new(capacity: usize) -> Option<Self> {
         Some(Self {
-            rows: array(capacity, || None)?,
+            entries: array(capacity, || None)?,
+            sums: Shard::new(capacity)?.rows,
             evicted: Evicted::default(),
             started: 0,
         })
     }
 
     /// Copies the entries without their counts. Call [`Self::add`] for each shard next.
+    #[inline(never)]
     pub(crate) fn begin(&mut self, index: &Index<K, T>) {
         let mut entries = index.in_use().iter();
-        for row in self.rows.iter_mut() {
-            *row = entries.next().map(|&entry| (entry, Stamped::default()));
+        for (entry, sum) in self.entries.iter_mut().zip(self.sums.iter_mut()) {
+            *entry = entries.next().copied();
+            sum.clear();
         }
     }
 
+    #[inline(never)]
     pub(crate) fn add(&mut self, index: &Index<K, T>, shard: &Shard<T>) {
         let mut current = index.in_use().iter().zip(shard.rows.iter());
-        for row in self.rows.iter_mut() {
-            match (row.as_mut(), current.next()) {
-                (Some((old, sum)), Some((new, share))) if old.serial == new.serial => {
-                    sum.merge(share);
-                }
-                _ => *row = None,
+        for (entry, sum) in self.entries.iter_mut().zip(self.sums.iter_mut()) {
+            match (entry.as_ref(), current.next()) {
+                (Some(old), Some((new, share))) if old.serial == new.serial => sum.merge(share),
+                _ => *entry = None,
             }
         }
         (self.evicted, self.started) = (*index.evicted, index.started);
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = (&Entry<K>, &T)> {
-        let rows = self.rows.iter().flatten();
-        rows.map(|(entry, sum)| (entry, &sum.counts))
+        let rows = self.entries.iter().zip(self.sums.iter());
+        rows.filter_map(|(entry, sum)| Some((entry.as_ref()?, &sum.counts)))
     }
 }

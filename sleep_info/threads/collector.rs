@@ -16,8 +16,8 @@ use crate::{
     arch::backtrace::{SavedStack, Walker},
     common::stats::Stats,
     kapi::{
-        alloc::{array, Array},
-        cpu::{now_ns, possible_cpus},
+        alloc::Array,
+        cpu::now_ns,
         sync::{
             cpu_local::{CpuLocal, HookGuard},
             deferred::Deferred,
@@ -66,7 +66,7 @@ pub(crate) struct Collector {
     pub(crate) global: RcuPointer<GlobalTable>,
     /// A descriptor's table of the whole system. Each sleeper that it wants is added too.
     pub(crate) system: RcuPointer<DetailedTable>,
-    pub(super) processes: [RcuPointer<Process>; MAX_PROCESSES],
+    pub(super) processes: KBox<[RcuPointer<Process>; MAX_PROCESSES]>,
     pub(crate) threads: ThreadMap,
     pub(super) lock_waits: LockWaits,
     pub(super) cpus: Array<CpuRuns>,
@@ -77,17 +77,27 @@ pub(crate) struct Collector {
     pub(super) stats: Arc<Stats>,
 }
 
+/// This is out of line so that the unboxed array is in no caller's frame.
+#[inline(never)]
+fn no_processes() -> Result<KBox<[RcuPointer<Process>; MAX_PROCESSES]>> {
+    Ok(KBox::new(
+        core::array::from_fn(|_| RcuPointer::none()),
+        GFP_KERNEL,
+    )?)
+}
+
 impl Collector {
+    #[inline(never)]
     pub(super) fn new(reaper: Arc<Deferred<Reaper>>, stats: Arc<Stats>) -> Result<Arc<Self>> {
         let threads = ThreadMap::new()?;
         let collector = Self {
             needs: AtomicU8::new(0),
             global: RcuPointer::none(),
             system: RcuPointer::none(),
-            processes: core::array::from_fn(|_| RcuPointer::none()),
+            processes: no_processes()?,
             lock_waits: LockWaits::new(threads.index.slot_count() / 2).ok_or(ENOMEM)?,
             threads,
-            cpus: array(possible_cpus(), CpuRuns::new).ok_or(ENOMEM)?,
+            cpus: CpuRuns::for_each_cpu().ok_or(ENOMEM)?,
             walker: Walker::new()?,
             context: CpuLocal::new()?,
             reaper,

@@ -11,6 +11,8 @@ use super::{
 };
 use crate::{
     kapi::{
+        alloc::Array,
+        cpu::possible_cpus,
         sync::{cpu_local::HookGuard, hook_lock::HookLock},
         task::{
             sched::{self, Status, TaskOrIrq},
@@ -29,7 +31,7 @@ use core::{
     cmp::Ordering,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-use kernel::task::Task;
+use kernel::{prelude::*, task::Task};
 
 /// A thread of a followed process: the time at which it joined, and the address of its task.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,11 +72,14 @@ pub(super) struct CpuRuns {
 }
 
 impl CpuRuns {
-    pub(super) fn new() -> Self {
-        Self {
-            due: AtomicU64::new(0),
-            runs: HookLock::new(Runs::default()),
+    #[inline(never)]
+    pub(super) fn for_each_cpu() -> Option<Array<Self>> {
+        let mut cpus = Array::new();
+        for _ in 0..possible_cpus() {
+            let (due, runs) = (AtomicU64::new(0), HookLock::new(Runs::new()?));
+            cpus.push(Self { due, runs }, GFP_KERNEL).ok()?;
         }
+        Some(cpus)
     }
 
     /// Notes that `task` leaves this CPU.

@@ -2,6 +2,8 @@
 
 //! What has run on a CPU lately, which tells a thread that had to wait for it who ran instead.
 
+use crate::kapi::alloc::{array, Array};
+
 /// A run is noted at the first switch this long after the last one, in nanoseconds.
 ///
 /// So shorter ones cost next to nothing. They are sampled, each as often as its length deserves.
@@ -10,14 +12,18 @@ pub(crate) const RESOLUTION: u64 = 100_000;
 const MAX_RUNS: usize = 32;
 
 /// The latest runs. Each begins as the one before ends.
-#[derive(Default)]
 pub(crate) struct Runs<T> {
     /// Each has the time of its end.
-    runs: [(u64, T); MAX_RUNS],
+    runs: Array<(u64, T)>,
     newest: usize,
 }
 
-impl<T> Runs<T> {
+impl<T: Default> Runs<T> {
+    pub(crate) fn new() -> Option<Self> {
+        let runs = array(MAX_RUNS, Default::default)?;
+        Some(Self { runs, newest: 0 })
+    }
+
     pub(crate) fn push(&mut self, end: u64, who: T) {
         self.newest = (self.newest + 1) % MAX_RUNS;
         if let Some(run) = self.runs.get_mut(self.newest) {

@@ -42,18 +42,20 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    #[inline(never)]
     pub(crate) fn new(
         reaper: Arc<Deferred<Reaper>>,
         stats: Arc<Stats>,
         symbols: Arc<Symbols>,
-    ) -> Result<Self> {
+    ) -> Result<KBox<Self>> {
         let collector = Collector::new(reaper, stats)?;
-        Ok(Self {
+        let this = Self {
             _probes: Probes::attach(&collector)?,
             collector,
             symbols,
             watched: 0,
-        })
+        };
+        Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
     pub(crate) fn has_tables(&self) -> bool {
@@ -84,6 +86,7 @@ impl Session {
     }
 
     /// Starts a descriptor's table of the whole system. There is only one at a time.
+    #[inline(never)]
     pub(crate) fn start_system(&mut self, options: &Options) -> Result<Arc<DetailedTable>> {
         let collector = &*self.collector;
         if collector.system.is_some() {
@@ -242,7 +245,7 @@ impl Session {
 
 impl Collector {
     pub(crate) fn followed(&self) -> impl Iterator<Item = (ProcessIndex, Arc<Process>)> + '_ {
-        let pointers = (0..).zip(&self.processes);
+        let pointers = (0..).zip(&*self.processes);
         pointers.filter_map(|(index, pointer)| Some((index, pointer.cloned()?)))
     }
 
@@ -253,7 +256,7 @@ impl Collector {
     }
 
     fn unused_index(&self) -> Option<ProcessIndex> {
-        let mut pointers = (0..).zip(&self.processes);
+        let mut pointers = (0..).zip(&*self.processes);
         pointers.find_map(|(index, pointer)| (!pointer.is_some()).then_some(index))
     }
 

@@ -4,6 +4,11 @@
 
 #![cfg(test)]
 #![allow(dead_code, reason = "the rest of the module is what uses some items")]
+#![allow(
+    clippy::manual_is_multiple_of,
+    clippy::unnecessary_map_or,
+    reason = "the module builds with rustc 1.78"
+)]
 
 #[path = "../../../arch"]
 mod arch {

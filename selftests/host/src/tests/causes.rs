@@ -68,7 +68,7 @@ proptest! {
         lengths in prop::collection::vec(1..9_usize, 1..60),
         ends in (any::<prop::sample::Index>(), any::<prop::sample::Index>()),
     ) {
-        let (mut runs, mut model) = (Runs::<usize>::default(), Vec::new());
+        let (mut runs, mut model) = (Runs::<usize>::new().unwrap(), Vec::new());
         let running = lengths.len() - 1;
         for (who, &length) in lengths.iter().enumerate() {
             model.extend([who].repeat(length));
@@ -107,7 +107,7 @@ proptest! {
             prop_assert_eq!(Vec::from_iter(record.notes.iter().map(|it| it.swap(9, Relaxed))), [0, 0]);
         }
         let mut count = 0;
-        store.try_for_each(|_| Ok::<_, ()>(count += 1)).unwrap();
+        store.try_for_each(|_| { count += 1; Ok::<_, ()>(()) }).unwrap();
         prop_assert_eq!((count, store.get(0).is_none()), (model.len(), true));
     }
 }
