@@ -120,7 +120,9 @@ headroom() {
 	expect_no_match rare_ usual.json
 	exits 0 kstack headroom usual.json --module "$FIXTURES/fixture_branch.ko" --format json
 	mv stdout predicted.json
-	expect_equal "$(first function predicted.json) $(first confidence predicted.json)" 'branch_point high'
+	# If an interrupt landed on deep_caller(), that is the kept chain, and the same prediction starts there.
+	echo "$(first function predicted.json) $(first confidence predicted.json)" >start
+	expect_match '^(branch_point|deep_caller) high$' start
 	exits 0 kstack record -o forced.json -- sh -c "echo branch 1 >$BRANCH"
 	note "predicted $(first depth predicted.json), then traced $(first depth forced.json)"
 	expect_equal "$(first depth forced.json)" "$(cat "$BRANCH")"
