@@ -3,7 +3,7 @@
 //! Allocation of tables that are too large to pass through the stack.
 
 use super::compat::Zeroable;
-use core::sync::atomic::AtomicU64;
+use core::{mem::MaybeUninit, sync::atomic::AtomicU64};
 use kernel::prelude::*;
 
 /// Allocates a `T` that is all zeroes.
@@ -34,21 +34,29 @@ pub(crate) fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
 pub(crate) type Boxed<T> = KBox<T>;
 
 /// Makes a default value, unless there is no memory for it.
-#[inline(never)]
 pub(crate) fn boxed<T: Default>() -> Option<Boxed<T>> {
-    KBox::new(T::default(), GFP_KERNEL).ok()
+    /// This is out of line so that the value is not on the stack during the allocation.
+    #[inline(never)]
+    fn fill<T: Default>(memory: KBox<MaybeUninit<T>>) -> KBox<T> {
+        KBox::write(memory, T::default())
+    }
+
+    KBox::new_uninit(GFP_KERNEL).ok().map(fill)
 }
 
 /// A table whose length never changes.
 pub(crate) type Array<T> = KVVec<T>;
 
 /// Makes `len` items, unless there is no memory for them.
-pub(crate) fn array<T>(len: usize, mut item: impl FnMut() -> T) -> Option<Array<T>> {
-    let mut items = KVVec::with_capacity(len, GFP_KERNEL).ok()?;
-    for _ in 0..len {
-        items.push(item(), GFP_KERNEL).ok()?;
+pub(crate) fn array<T>(len: usize, item: impl FnMut() -> T) -> Option<Array<T>> {
+    /// This is out of line so that no item is on the stack during the allocation.
+    #[inline(never)]
+    fn fill<T>(items: &mut Array<T>, len: usize, mut item: impl FnMut() -> T) -> Option<()> {
+        (0..len).try_for_each(|_| items.push(item(), GFP_KERNEL).ok())
     }
-    Some(items)
+
+    let mut items = KVVec::with_capacity(len, GFP_KERNEL).ok()?;
+    fill(&mut items, len, item).map(|()| items)
 }
 
 /// The bytes of memory that the kernel manages.

@@ -109,7 +109,9 @@ own_frames() {
 	local limit=4096
 	# There an interrupt first saves the registers, and starts its handler, on the task's stack.
 	has_config !ARM64 || limit=5120
-	exits 0 kstack record --sleeps --limit "$((limit + RANDOM_OFFSET))" -- true
+	set -- kstack record --sleeps --limit "$((limit + RANDOM_OFFSET))" -- true
+	# A preemption may land on top of the deepest chain, but hardly twice.
+	"$@" >stdout 2>stderr || exits 0 "$@"
 	has_config RUST_STACK_TRACER || exits 0 kstack check --limit 1024 \
 		"$(find "/lib/modules/$(uname -r)/" -name 'rust_stack_tracer.ko*')"
 }

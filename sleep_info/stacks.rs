@@ -74,6 +74,7 @@ pub(crate) struct Stacks {
 }
 
 impl Stacks {
+    #[inline(never)]
     pub(super) fn new(symbols: Arc<Symbols>) -> Result<Self> {
         let mappings = Mappings::new(Store::new(STORE_WORDS).ok_or(ENOMEM)?)?;
         Ok(Self {
