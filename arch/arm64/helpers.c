@@ -2,6 +2,7 @@
 
 #include <linux/stacktrace.h>
 #include <linux/uaccess.h>
+#include <asm/irq_regs.h>
 #include <asm/cpufeature.h>
 #include <asm/memory.h>
 #include <asm/ptrace.h>
@@ -70,4 +71,12 @@ unsigned long rst_read_word(unsigned long address)
 	unsigned long word;
 
 	return get_kernel_nofault(word, (unsigned long *)address) ? 0 : word;
+}
+
+/* The link register of the code that the running interrupt stopped at @address, or 0. */
+unsigned long rst_interrupted_link(unsigned long address)
+{
+	struct pt_regs *regs = in_hardirq() ? get_irq_regs() : NULL;
+
+	return regs && regs->pc == address ? regs->regs[30] : 0;
 }
