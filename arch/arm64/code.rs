@@ -102,7 +102,7 @@ impl<F: Fn(usize) -> Option<u32>> Code<F> {
         ))
     }
 
-    /// Returns the bytes of stack that the code without branches just before `end` allocates.
+    /// Returns the bytes of stack that the prologue just before `end` allocates.
     ///
     /// The search goes back no further than `start`. A prologue need not be at the start of its
     /// function, but nothing before it moves the stack pointer.
@@ -122,6 +122,8 @@ impl<F: Fn(usize) -> Option<u32>> Code<F> {
                 }
                 Kprobe if self.is_before_site(start, at) => at = start,
                 AllocateBy(_) | SetStack | RestoreRecord | RestoreLink | Kprobe => return None,
+                // The loop of an atomic operation can be scheduled into the middle of a prologue.
+                Branch(_) if bytes == 0 => {}
                 CopyLink | Call | Jump(_) | Branch(_) | Return | Unfollowable => at = start,
                 Constant { .. } | SetRecord(_) | Nop | Other => {}
             }

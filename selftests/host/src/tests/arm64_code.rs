@@ -114,6 +114,17 @@ fn an_epilogue_before_a_late_prologue_is_not_counted() {
 }
 
 #[test]
+fn an_atomic_operation_within_a_prologue_does_not_hide_the_frame() {
+    let add = "1: ldxr w9, [x0]; add w9, w9, 1; stxr w10, w9, [x0]; cbnz w10, 1b";
+    let exchange = "1: ldxr w9, [x0]; cbnz w9, 2f; stxr w10, w1, [x0]; cbnz w10, 1b; 2: dmb ish";
+    for atomic in [add, exchange] {
+        let function = format!("cbz x0, .; stp x29, x30, [sp, -32]!; {atomic}; mov x29, sp; bl .");
+        assert_eq!(shape(&function), Some(Shape::Framed(32)), "{atomic}");
+        assert_eq!(interrupted(&function)[2..7], [Some(Unframed(32)); 5]);
+    }
+}
+
+#[test]
 fn ftraces_call_comes_before_any_frame() {
     for entry in ["mov x9, x30", "bti c; mov x9, x30", KPROBE] {
         assert_eq!(shape(&format!("{entry}; bl .")), Some(Shape::Entry));
