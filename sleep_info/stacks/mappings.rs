@@ -41,6 +41,13 @@ const NEW: u64 = 0;
 const PENDING: u64 = 1;
 const DONE: u64 = 2;
 
+/// What becomes of a request whose mappings are being changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum IfBusy {
+    Keep,
+    GiveUp,
+}
+
 /// What is mapped at an address.
 #[derive(Clone, Copy)]
 pub(crate) enum Place {
@@ -120,50 +127,44 @@ impl Mappings {
         Some(())
     }
 
-    /// Finds the places of the stacks that have asked for them.
-    pub(super) fn search_pending(&self) {
-        let mut files = self.files.lock();
-        for index in 0..MAX_PENDING {
-            let mut request = None;
-            let swap = |request: &mut _| {
-                self.context.enter_until_some(|guard| {
-                    core::mem::swap(self.pending.lock(guard)?.get_mut(index)?, request);
-                    Some(())
-                })
-            };
-            swap(&mut request);
-            // One that must wait goes back. That may bring out a new one, which is tried at once.
-            for _ in 0..2 {
-                match &request {
-                    Some((id, space)) if self.search(&mut files, *id, space) == Err(EBUSY) => {
-                        swap(&mut request);
-                    }
-                    _ => break,
-                }
-            }
-        }
+    /// Finds the places of the stacks that have asked for them. Returns whether any is left waiting.
+    pub(super) fn search_pending(&self) -> bool {
+        self.search_requests(IfBusy::Keep)
     }
 
-    fn has_pending(&self) -> bool {
-        (self.context)
-            .enter_until_some(|guard| Some(self.pending.lock(guard)?.iter().any(Option::is_some)))
-    }
-
-    /// Drops the requests that still cannot be searched, since each holds a whole address space.
-    fn search_or_give_up(&self) {
-        let mut files = self.files.lock();
+    fn search_requests(&self, if_busy: IfBusy) -> bool {
+        let (mut files, mut is_waiting) = (self.files.lock(), false);
         for index in 0..MAX_PENDING {
             let take = |guard: &_| Some(self.pending.lock(guard)?.get_mut(index)?.take());
             let Some((id, space)) = self.context.enter_until_some(take) else {
                 continue;
             };
-            if self.search(&mut files, id, &space) == Err(EBUSY) {
-                // The next sleep at this stack asks again.
-                if let Some(progress) = self.store.get(id).and_then(|it| it.notes.first()) {
-                    let _ = progress.compare_exchange(PENDING, NEW, Relaxed, Relaxed);
-                }
+            if self.search(&mut files, id, &space) != Err(EBUSY) {
+                continue;
+            }
+            let mut request = Some((id, space));
+            if if_busy == IfBusy::Keep {
+                self.put_back(&mut request);
+            }
+            is_waiting |= request.is_none();
+            // For a request that is dropped, the next sleep at its stack asks again.
+            let progress = self.store.get(id).and_then(|it| it.notes.first());
+            if let Some(progress) = progress.filter(|_| request.is_some()) {
+                let _ = progress.compare_exchange(PENDING, NEW, Relaxed, Relaxed);
             }
         }
+        is_waiting
+    }
+
+    /// Takes `request` if there is room. Otherwise the caller drops it, which may sleep.
+    fn put_back(&self, request: &mut Option<(StackId, AddressSpace)>) {
+        self.context.enter_until_some(|guard| {
+            let mut pending = self.pending.lock(guard)?;
+            if let Some(free) = pending.iter_mut().find(|it| it.is_none()) {
+                core::mem::swap(free, request);
+            }
+            Some(())
+        });
     }
 
     /// Finds the places of a stack now, from process context, unless its mappings are being changed.
@@ -225,12 +226,12 @@ impl Job for Search {
 
     fn in_worker(&self) {
         for _ in 0..RETRIES {
-            self.0.search_pending();
-            if !self.0.has_pending() {
+            if !self.0.search_pending() {
                 return;
             }
             msleep(RETRY_MS);
         }
-        self.0.search_or_give_up();
+        // Each request holds a whole address space.
+        self.0.search_requests(IfBusy::GiveUp);
     }
 }
