@@ -25,7 +25,7 @@ mod x86_64;
 use x86_64 as this;
 
 #[cfg(with_sleep)]
-pub(crate) use this::{follows_unmask, skipped_caller};
+pub(crate) use this::follows_unmask;
 pub(crate) use this::{has_hook, text_origin, Unwinder, LAYOUT};
 
 use crate::kapi::{

@@ -4,7 +4,7 @@
 
 use super::lateness::Span;
 use crate::{
-    arch::{backtrace::walk_running, follows_unmask, layout::Location, skipped_caller},
+    arch::{backtrace::walk_running, follows_unmask, layout::Location},
     common::symbols::{Escaped, Names, StoredAddress},
     kapi::{
         alloc::{array, Array},
@@ -63,9 +63,6 @@ impl Sample {
     /// Adds `first`, and the frames of the running code beyond it. Returns whether it found `first`.
     pub(super) fn unwind(&mut self, guard: &HookGuard, first: Location) -> bool {
         let _ = self.push(first);
-        if let Some(caller) = skipped_caller(first.address) {
-            let _ = self.push(Location::after_call(caller));
-        }
         let mut is_found = false;
         let outcome = walk_running(guard, |location: Location| {
             if is_found {

@@ -3,6 +3,7 @@
 //! Backtraces from a [`Cursor`], or from the kernel's own walk.
 
 use super::{
+    code::Interrupted,
     cursor::{save_running, Cursor},
     kernel_code, plain_address,
 };
@@ -14,13 +15,29 @@ use crate::{
     },
     kapi::{sync::cpu_local::HookGuard, task::TaskExt},
 };
+use core::ops::ControlFlow;
 
 /// A walk by the kernel that comes to this many frames counts as incomplete.
 const MAX_ADDRESSES: usize = 48;
 
 /// Gives `sink` the backtrace of the running code, which starts with some of the caller's frames.
-pub(crate) fn walk_running(_: &HookGuard, sink: impl Sink) -> Result<(), Incomplete> {
-    feed(save_running(&mut [0; MAX_ADDRESSES]), sink)
+pub(crate) fn walk_running(_: &HookGuard, mut sink: impl Sink) -> Result<(), Incomplete> {
+    let with_skipped_caller = |location: Location| {
+        sink(location)?;
+        let caller = (location.interrupted).then(|| skipped_caller(location.address));
+        (caller.flatten()).map_or(ControlFlow::Continue(()), &mut sink)
+    };
+    feed(save_running(&mut [0; MAX_ADDRESSES]), with_skipped_caller)
+}
+
+/// Returns the caller of the code that the running interrupt stopped at `address`, if that code has no
+/// frame record. A walk of the records then skips its caller.
+fn skipped_caller(address: usize) -> Option<Location> {
+    // SAFETY: This only reads the registers that the running interrupt saved, if there is one.
+    let link = plain_address(unsafe { bindings::rst_interrupted_link(address) });
+    let code = kernel_code();
+    let is_unframed = || matches!(code.interrupted(address), Some(Interrupted::Unframed(_)));
+    (code.follows_call(link) && is_unframed()).then(|| Location::after_call(link))
 }
 
 /// Gives `sink` the backtrace of a task that is off its CPU.

@@ -89,20 +89,6 @@ pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
     unmask::follows_unmask(kernel_code().0, address, caller)
 }
 
-/// Returns the caller of the code that the running interrupt stopped at `address`, if that code has no
-/// frame record. A walk of the records then skips its caller.
-#[cfg(with_sleep)]
-pub(crate) fn skipped_caller(address: usize) -> Option<usize> {
-    // SAFETY: This only reads the registers that the running interrupt saved, if there is one.
-    let link = plain_address(unsafe { bindings::rst_interrupted_link(address) });
-    let code = kernel_code();
-    let is_unframed = matches!(
-        code.interrupted(address),
-        Some(code::Interrupted::Unframed(_))
-    );
-    (is_unframed && code.follows_call(link)).then_some(link)
-}
-
 /// Returns the frame's size, if the function of `site` has more than `bound` bytes below its record.
 pub(super) fn unwritten_frame(site: usize, bound: usize, names: &mut NameBuffer) -> Option<usize> {
     let (record, locals, size) = kernel_code().first_frame(site)?;

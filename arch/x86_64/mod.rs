@@ -58,12 +58,6 @@ pub(crate) fn follows_unmask(address: usize, caller: Option<usize>) -> bool {
     unmask::follows_unmask(code::buffered_reader(), address, caller)
 }
 
-/// No register holds a return address that a walk would skip.
-#[cfg(with_sleep)]
-pub(crate) fn skipped_caller(_address: usize) -> Option<usize> {
-    None
-}
-
 /// No frame ends unwritten, since a call pushes its return address below it.
 pub(super) fn unwritten_frame(_site: usize, _bound: usize, _: &mut NameBuffer) -> Option<usize> {
     None
