@@ -69,16 +69,24 @@ impl Watch {
                     self.state = State::Tracing(session);
                     Ok(Step::Wait(period))
                 }
-                None => {
-                    self.message.clear();
-                    Ok(Step::Ended(session.finish(|| {}).ok().map(Box::new)))
-                }
+                None => Ok(Step::Ended(self.finish(session).map(Box::new))),
             },
         };
         outcome.unwrap_or_else(|error| {
             self.say(format!("not tracing: {error:#}"));
             Step::Wait(RETRY_PERIOD)
         })
+    }
+
+    fn finish(&mut self, session: ModuleSession) -> Option<Recording> {
+        self.message.clear();
+        // The next step tells of an unload, in plainer words.
+        let report = |error: &anyhow::Error| {
+            if error.downcast_ref() != Some(&Errno::IO) {
+                (self.notify)(format_args!("the last interval is lost: {error:#}"));
+            }
+        };
+        session.finish(|| {}).inspect_err(report).ok()
     }
 
     fn attach(&mut self, descriptor: Descriptor) -> Result<Step> {
