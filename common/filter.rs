@@ -10,7 +10,7 @@ pub(crate) mod syntax;
 
 use super::symbols::{Names, StoredAddress, Symbols};
 use crate::kapi::{
-    alloc::{truncate, zeroed},
+    alloc::{retain, zeroed},
     cpu::cond_resched_killable,
     fs::text::Text,
     kallsyms::{NameBuffer, Style},
@@ -192,15 +192,4 @@ fn merge(sites: &mut KVVec<usize>, more: &[usize]) -> Result {
         *sites.get_mut(unmoved + lower).ok_or(EINVAL)? = new;
     }
     Ok(())
-}
-
-pub(crate) fn retain(sites: &mut KVVec<usize>, keep: impl Fn(usize) -> bool) {
-    let mut kept = 0;
-    for index in 0..sites.len() {
-        if sites.get(index).is_some_and(|&site| keep(site)) {
-            sites.swap(kept, index);
-            kept += 1;
-        }
-    }
-    truncate(sites, kept);
 }

@@ -24,11 +24,23 @@ pub(crate) fn zeroed_words<const N: usize>() -> Result<Words<N>> {
 }
 
 /// Shortens `vector` to its first `len` items, if it has more.
-pub(crate) fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
+fn truncate<T: Copy>(vector: &mut KVVec<T>, len: usize) {
     // `Vec::truncate` does not exist in Linux 6.12.
     let (items, old_len, capacity) = core::mem::replace(vector, KVVec::new()).into_raw_parts();
     // SAFETY: The parts are a vector's, apart from a length that is no greater. `T` needs no drop.
     *vector = unsafe { KVVec::from_raw_parts(items, len.min(old_len), capacity) };
+}
+
+/// Removes the items that `keep` refuses, and leaves the rest in order.
+pub(crate) fn retain<T: Copy>(vector: &mut KVVec<T>, keep: impl Fn(T) -> bool) {
+    let mut kept = 0;
+    for index in 0..vector.len() {
+        if vector.get(index).is_some_and(|&item| keep(item)) {
+            vector.swap(kept, index);
+            kept += 1;
+        }
+    }
+    truncate(vector, kept);
 }
 
 pub(crate) type Boxed<T> = KBox<T>;

@@ -12,9 +12,9 @@ pub(super) mod samples;
 
 use super::Tracer;
 use crate::{
-    common::{filter::retain, symbols::Names},
+    common::symbols::Names,
     kapi::{
-        alloc::zeroed,
+        alloc::{array, retain, zeroed},
         cpu::{cond_resched, cond_resched_killable},
         sort::sort,
         trace::ftrace::{matching_sites, MAX_SITE_OFFSET},
@@ -70,10 +70,8 @@ impl Tracer {
         const SLOTS_AT_ONCE: usize = 256;
 
         self.with_tables(|_| self.calls_to_sample.store(0, Relaxed))?;
-        let (mut samples, mut copy) = (KVVec::new(), KVVec::new());
-        for _ in 0..SLOTS_AT_ONCE {
-            copy.push(None, GFP_KERNEL)?;
-        }
+        let mut samples = KVVec::new();
+        let mut copy = array(SLOTS_AT_ONCE, || None).ok_or(ENOMEM)?;
         for first in (0..samples::SLOTS).step_by(SLOTS_AT_ONCE) {
             self.with_tables(|tables| {
                 let table = tables.samples.iter();
@@ -81,12 +79,11 @@ impl Tracer {
                 copy.fill_with(|| used.next());
             })?;
             for mut sample in copy.iter().copied().flatten() {
-                for address in [&mut sample.callee, &mut sample.caller] {
-                    // A call that does not return can be its function's last instruction.
-                    let function = names.buffer().function(address.wrapping_sub(1));
-                    *address = function.map_or(*address, |it| it.start);
+                move_to_start(&mut sample.caller, names);
+                let callee = move_to_start(&mut sample.callee, names);
+                if !callee.is_some_and(is_preemption) {
+                    samples.push(sample, GFP_KERNEL)?;
                 }
-                samples.push(sample, GFP_KERNEL)?;
             }
             cond_resched_killable()?;
         }
@@ -105,6 +102,20 @@ impl Tracer {
         retain(&mut hooked, |site| hot.binary_search(&site).is_err());
         Ok(Sites { all, hooked })
     }
+}
+
+/// Moves a return address to the start of its function, and returns that function's name.
+fn move_to_start<'a>(address: &mut usize, names: &'a mut Names<'_>) -> Option<&'a [u8]> {
+    // A call that does not return can be its function's last instruction.
+    let function = names.buffer().function(address.wrapping_sub(1))?;
+    *address = function.start;
+    Some(function.name.to_bytes())
+}
+
+/// A preemption lands anywhere, as an interrupt does, and never on another. As a call in the graph, it
+/// would make a cycle of every unlock that the scheduler uses, and those are the hottest functions.
+fn is_preemption(callee: &[u8]) -> bool {
+    callee.starts_with(b"preempt_schedule")
 }
 
 /// Returns those of the sorted `sites` that can be unhooked, sorted.

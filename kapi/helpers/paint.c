@@ -10,6 +10,8 @@
 __no_sanitize_address __no_kcsan const unsigned long *
 rst_skip_words(const unsigned long *word, const unsigned long *end, unsigned long value)
 {
+	if (word < end && *word != value)
+		return word;
 	for (; end - word >= BLOCK_WORDS; word += BLOCK_WORDS) {
 		unsigned long sum = 0;
 

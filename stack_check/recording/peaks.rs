@@ -105,6 +105,9 @@ impl Tables {
     }
 
     fn add_exited(&mut self, peak: Peak) {
+        if self.exited.last().is_some_and(|it| it.used >= peak.used) {
+            return;
+        }
         let rank = self.exited.partition_point(|other| other.used >= peak.used);
         let mut carried = peak;
         for slot in self.exited.get_mut(rank..).unwrap_or_default() {
