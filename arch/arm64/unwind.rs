@@ -113,6 +113,8 @@ struct Walk<'a, F> {
 impl<F: Fn(usize) -> Option<usize>> Walk<'_, F> {
     fn step(&mut self) -> Option<Step> {
         let owner = match self.function {
+            // The first function on an interrupt stack has its caller on another.
+            Function::Traced if self.stack.depth == 0 => return Some(Step::End),
             Function::Traced => {
                 let address = *self.addresses.next()?;
                 return Some(self.leave(self.bottom, Function::Calling { address }));
