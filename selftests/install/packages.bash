@@ -39,8 +39,22 @@ skips_kernel_without_rust() {
 }
 
 packages_load() {
-	exits 0 "${APT_INSTALL[@]}" virtme-ng qemu-system-x86 busybox-static udev iproute2
+	exits 0 "${APT_INSTALL[@]}" virtme-ng qemu-system-x86 busybox-static udev iproute2 systemd
 	records_in_guest "/lib/modules/$RELEASE/updates/dkms/rust_stack_tracer.ko.xz"
+}
+
+service_runs() {
+	local arguments=(init=/usr/lib/systemd/systemd systemd.run=/checkout/selftests/install/service
+		systemd.run_{success,failure}_action=poweroff-force systemd.mask=systemd-udev-trigger.service)
+	# virtme-ng's own init does not run, so it has no status to pass on.
+	in_guest 255 --rw --append "${arguments[*]}" --exec true
+	cp "$TARGET/results/service" output
+	expect_match 'kstack: loaded the module' output
+	expect_match '^Result=success$' output
+	expect_match '^NRestarts=0$' output
+	expect_match '^kstack_stack_max_bytes\{stack="task"\} [1-9][0-9]{3}$' output
+	expect_match 'kstack: The task stack used .* See /var/lib/kstack/' output
+	expect_match '^Deepest task stack' output
 }
 
 packages_purge() {
@@ -59,5 +73,6 @@ test_packages() {
 	check "the packages install in a clean root, where DKMS builds and signs the module" packages_install
 	check "DKMS skips a kernel without Rust" skips_kernel_without_rust
 	check "under virtme-ng, the packaged kstack loads the module and traces Python" packages_load
+	check "under systemd, the unit traces, steps aside, logs and writes its metrics" service_runs
 	check "purging the packages leaves nothing of them" packages_purge
 }
