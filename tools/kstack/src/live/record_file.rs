@@ -276,6 +276,17 @@ fn spare_bound(lean: Lean) -> u64 {
     }
 }
 
+/// What a peak would gain at the `largest` random offset. Its own offset is not known.
+///
+/// If traced calls explain the peak, `of_calls` is what they gain. Otherwise it may have had no offset.
+fn missing_offset(largest: u64, of_calls: Option<u64>, lean: Option<Lean>) -> u64 {
+    match lean.filter(|it| it.unhooked > 0) {
+        // Any peak may hide an unhooked call that had no offset. This much keeps that within the bound.
+        Some(lean) => (largest.saturating_sub(spare_bound(lean))).max(of_calls.unwrap_or(0)),
+        None => of_calls.unwrap_or(largest),
+    }
+}
+
 fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) -> Option<Peak> {
     let mut lines = text.lines();
     let mut fields = lines.next()?.splitn(4, ' ');
@@ -288,24 +299,11 @@ fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) ->
     let untraced = measured.saturating_sub(deepest_call);
     let is_unexplained = untraced > ORDINARY_UNTRACED_BYTES;
 
-    // The random offset at a peak is not known. If the traced calls explain the peak, assume their
-    // offset. Otherwise assume that there was none, and add the largest.
     let deepest_chain = recording.chains_on(stack).next().map_or(0, |it| it.depth);
-    let usual_offset = deepest_chain.saturating_sub(deepest_call);
+    let of_calls = (!is_unexplained).then(|| deepest_chain.saturating_sub(deepest_call));
     let run = &recording.runs[0];
-    let missing_offset = match (
-        group,
-        run.random_offset,
-        run.lean.filter(|it| it.unhooked > 0),
-    ) {
-        // Any peak may hide an unhooked call that had no offset. This much keeps that within the bound.
-        ("user", Some(largest), Some(lean)) => {
-            usual_offset.max(largest.saturating_sub(spare_bound(lean)))
-        }
-        ("user", Some(largest), None) if is_unexplained => largest,
-        ("user", Some(_), None) => usual_offset,
-        _ => 0,
-    };
+    let missing_offset = (run.random_offset.filter(|_| group == "user"))
+        .map_or(0, |largest| missing_offset(largest, of_calls, run.lean));
     let return_address = |line: &str| {
         let mut fields = line.split('\t');
         let is_named = |callee: &Location| {
@@ -330,4 +328,30 @@ fn parse_peak(text: &str, recording: &Recording, [on_task, on_irq]: [u64; 2]) ->
             .collect::<Option<_>>()?,
         inferred: Vec::new(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The figure of a peak, in a run whose deepest call had 3,000 bytes, and 3,900 at the largest offset.
+    fn figure(measured: u64, unhooked: u64) -> u64 {
+        let text = format!(
+            "version 1\n== settings\nstack_size 16384\nrandom_offset 1008\nlean 512\nunhooked {unhooked}\n\
+             deepest_call 3000\nmeasured_irq_depth 10240\n\
+             == stack_trace\n  0)     3900    3900   vfs_write+0x9/0x90\n\
+             == peak\nuser 1 {measured} sh\n"
+        );
+        parse(&text, BTreeMap::new()).unwrap().recording.peaks[0].depth
+    }
+
+    #[test]
+    fn only_a_peak_near_the_deepest_call_takes_on_that_calls_offset() {
+        assert_eq!([figure(3100, 0), figure(8000, 0)], [4000, 9008]);
+        let wanted = match cfg!(target_arch = "aarch64") {
+            true => [4108, 9008],
+            false => [4000, 8504],
+        };
+        assert_eq!([figure(3100, 700), figure(8000, 700)], wanted);
+    }
 }
