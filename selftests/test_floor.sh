@@ -103,7 +103,7 @@ every_function() {
 		[ -z "$entry" ] || expect_equal "$function $(entry_of "$function")" "$function $entry"
 		entry=$((depth + push))
 	done </tmp/noted
-	sort -c -rn -s -k 1,1 stack_functions
+	cut -d ' ' -f 1 stack_functions | sort -cnr
 }
 
 interrupts_stay_out() {
