@@ -211,8 +211,8 @@ fn drop_other_peaks(recording: &mut Recording) {
     recording.runs[0].system_peak = recording.peaks.iter().map(|peak| peak.depth).max();
     recording.peaks.retain(|peak| {
         // The last frames may be those of a function without a hook that it called, such as memset.
-        let deepest = peak.return_addresses.first().map_or(0, |it| it.depth);
-        let is_near = |it: &&ReturnAddress| it.depth + ORDINARY_UNTRACED_BYTES >= deepest;
+        // An address further up proves nothing, since a later call may have left it.
+        let is_near = |it: &&ReturnAddress| it.depth + ORDINARY_UNTRACED_BYTES >= peak.measured;
         (peak.return_addresses.iter().take_while(is_near)).any(|it| own.has(&it.location))
     });
     recording.threads.clear();
