@@ -98,12 +98,12 @@ freed_code() {
 	timers_name irqsoff hold_in_init "insmod $FIXTURES/fixture_hold_init.ko; rmmod fixture_hold_init"
 }
 
-# The timer must come back with its CPU, and find a hold there.
+# The timer must come back with its CPU, and find a hold there. Under KASAN, a short one is lost in stalls.
 hotplug() {
 	local online=/sys/devices/system/cpu/cpu1/online
 	defer "put 1 $online"
 	timers_name preemptoff hold_preemption \
-		"[ \$i != 1 ] || { echo 0 >$online; echo 1 >$online; }; taskset 2 sh -c 'echo preemptoff 5 >$HOLD'"
+		"[ \$i != 1 ] || { echo 0 >$online; echo 1 >$online; }; taskset 2 sh -c 'echo preemptoff 50 >$HOLD'"
 }
 
 timer_count() { grep -c pinned_timer_expired /proc/timer_list || true; }
