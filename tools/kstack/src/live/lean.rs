@@ -34,8 +34,8 @@ enum Phase {
 
 pub struct Learner {
     phase: Phase,
-    /// When the phase ends. The first one starts with the first step.
-    until: Option<Instant>,
+    /// When the phase's first command ended. That one patches the kernel, which can outlast a phase.
+    since: Option<Instant>,
     last_pause: Duration,
     last_error: Option<Errno>,
     notify: Notify,
@@ -45,7 +45,7 @@ impl Learner {
     pub fn new(notify: Notify) -> Self {
         Self {
             phase: Phase::Sampling { bursts: 0 },
-            until: None,
+            since: None,
             last_pause: Duration::ZERO,
             last_error: None,
             notify,
@@ -56,7 +56,9 @@ impl Learner {
     /// has lost the hook.
     pub fn step(&mut self, descriptor: &Descriptor) -> Option<Duration> {
         let (command, period) = self.next_command(Instant::now());
-        match (descriptor.send(command), &mut self.phase) {
+        let result = descriptor.send(command);
+        self.command_ended(Instant::now());
+        match (result, &mut self.phase) {
             (Err(Errno::PIPE | Errno::IO), _) => return None,
             (Ok(()), Phase::Sampling { bursts }) => *bursts += 1,
             (Ok(()) | Err(Errno::AGAIN), _) => {}
@@ -69,9 +71,12 @@ impl Learner {
     }
 
     fn next_command(&mut self, now: Instant) -> (&'static str, Duration) {
-        if now >= *self.until.get_or_insert(now + SAMPLING_TIME) {
-            let time;
-            (self.phase, time) = match self.phase {
+        let length = match self.phase {
+            Phase::Sampling { .. } => SAMPLING_TIME,
+            Phase::Pausing => self.last_pause,
+        };
+        if self.since.take_if(|since| now >= *since + length).is_some() {
+            self.phase = match self.phase {
                 Phase::Sampling { bursts } => {
                     let least = if bursts < MIN_BURSTS {
                         CHECK_PERIOD
@@ -79,16 +84,19 @@ impl Learner {
                         BUSY_PAUSE
                     };
                     self.last_pause = (self.last_pause * 2).clamp(least, LONGEST_PAUSE);
-                    (Phase::Pausing, self.last_pause)
+                    Phase::Pausing
                 }
-                Phase::Pausing => (Phase::Sampling { bursts: 0 }, SAMPLING_TIME),
+                Phase::Pausing => Phase::Sampling { bursts: 0 },
             };
-            self.until = Some(now + time);
         }
         match self.phase {
             Phase::Sampling { .. } => ("sample", BURST_PERIOD),
             Phase::Pausing => ("unhook", CHECK_PERIOD),
         }
+    }
+
+    fn command_ended(&mut self, now: Instant) {
+        self.since.get_or_insert(now);
     }
 
     /// A failure leaves more functions hooked, which costs time but loses nothing.
@@ -113,7 +121,9 @@ mod tests {
     fn starts(bursts: u32) -> Vec<u64> {
         let (mut learner, start) = (Learner::new(|_| {}), Instant::now());
         let mut samples_at = |second: &u64| {
-            let (command, _) = learner.next_command(start + Duration::from_secs(*second));
+            let now = start + Duration::from_secs(*second);
+            let (command, _) = learner.next_command(now);
+            learner.command_ended(now);
             if command == "sample" {
                 learner.phase = Phase::Sampling { bursts };
             }
@@ -126,5 +136,23 @@ mod tests {
     fn a_busy_system_is_sampled_ever_less_often_and_an_idle_one_again_soon() {
         assert_eq!(starts(100), [0, 61, 182, 423, 904, 1505]);
         assert_eq!(starts(1)[..5], [0, 2, 5, 10, 19]);
+    }
+
+    #[test]
+    fn slow_patching_takes_no_time_from_sampling_or_from_a_pause() {
+        let (mut learner, mut now) = (Learner::new(|_| {}), Instant::now());
+        let mut commands = Vec::new();
+        for _ in 0..11 {
+            let (command, _) = learner.next_command(now);
+            if commands.last() != Some(&command) {
+                now += Duration::from_secs(5);
+            }
+            learner.command_ended(now);
+            commands.push(command);
+            now += Duration::from_millis(300);
+        }
+        let phases = commands.chunk_by(|one, next| one == next);
+        let lengths = Vec::from_iter(phases.map(|it| (it[0], it.len())));
+        assert_eq!(lengths[..3], [("sample", 3), ("unhook", 4), ("sample", 3)]);
     }
 }
