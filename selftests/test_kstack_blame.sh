@@ -225,7 +225,8 @@ check "an older wait has its lock if the kernel keeps that, and otherwise says s
 check "a lock's address obeys kptr_restrict" hidden_addresses
 check "an entry's time is split among its wakers as the fixture measured" wakers
 check "--wakers draws each waker's stack on its sleeper's" wakers_stacks
-check "an interrupt's stack ends before the code that it stopped" interrupt_as_waker
+# PREEMPT_RT runs an ordinary task's timer in a thread.
+check_if '!PREEMPT_RT' "an interrupt's stack ends before the code that it stopped" interrupt_as_waker
 check "a starved thread names who ran instead" ran_instead
 check "also while it still waits" still_starved
 finish
