@@ -5,6 +5,10 @@
 # shellcheck source=selftests/lib/recording.sh
 . "$(dirname "$0")/lib/recording.sh"
 
+# The checks make so many calls that samples miss the fixture's, and kmemleak stalls RCU at each choice of
+# hooks. boots/lean_checked.sh is for that kernel.
+require !DEBUG_KMEMLEAK
+
 LEAN=/sys/kernel/debug/fixture_lean
 load_fixture fixture_lean
 
