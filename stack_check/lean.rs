@@ -12,6 +12,7 @@ pub(super) mod samples;
 
 use super::Tracer;
 use crate::{
+    arch::layout::Location,
     common::symbols::Names,
     kapi::{
         alloc::{array, retain, zeroed},
@@ -106,8 +107,8 @@ impl Tracer {
 
 /// Moves a return address to the start of its function, and returns that function's name.
 fn move_to_start<'a>(address: &mut usize, names: &'a mut Names<'_>) -> Option<&'a [u8]> {
-    // A call that does not return can be its function's last instruction.
-    let function = names.buffer().function(address.wrapping_sub(1))?;
+    let within = Location::after_call(*address).within_function();
+    let function = names.buffer().function(within)?;
     *address = function.start;
     Some(function.name.to_bytes())
 }

@@ -142,29 +142,26 @@ impl Mappings {
             if self.search(&mut files, id, &space) != Err(EBUSY) {
                 continue;
             }
-            let mut request = Some((id, space));
-            if if_busy == IfBusy::Keep {
-                self.put_back(&mut request);
-            }
-            is_waiting |= request.is_none();
-            // For a request that is dropped, the next sleep at its stack asks again.
-            let progress = self.store.get(id).and_then(|it| it.notes.first());
-            if let Some(progress) = progress.filter(|_| request.is_some()) {
+            if if_busy == IfBusy::Keep && self.put_back(id, space) {
+                is_waiting = true;
+            } else if let Some(progress) = self.store.get(id).and_then(|it| it.notes.first()) {
+                // The next sleep at this stack asks again.
                 let _ = progress.compare_exchange(PENDING, NEW, Relaxed, Relaxed);
             }
         }
         is_waiting
     }
 
-    /// Takes `request` if there is room. Otherwise the caller drops it, which may sleep.
-    fn put_back(&self, request: &mut Option<(StackId, AddressSpace)>) {
+    /// Returns whether there was room for the request. If not, it is dropped outside the lock.
+    fn put_back(&self, id: StackId, space: AddressSpace) -> bool {
+        let mut request = Some((id, space));
         self.context.enter_until_some(|guard| {
             let mut pending = self.pending.lock(guard)?;
             if let Some(free) = pending.iter_mut().find(|it| it.is_none()) {
-                core::mem::swap(free, request);
+                *free = request.take();
             }
-            Some(())
-        });
+            Some(request.is_none())
+        })
     }
 
     /// Finds the places of a stack now, from process context, unless its mappings are being changed.
