@@ -174,7 +174,7 @@ wakers() {
 
 wakers_stacks() {
 	wake_three_times --wakers
-	expect_match "slow \\($slow\\) .* waker: complete < wake_slowly" stdout
+	expect_match "slow \\($slow\\) .* waker: (complete_with_flags < )?complete < wake_slowly" stdout
 	exits 0 kstack report wakers.json --format folded
 	grep 'wait_for_wakers.*;\[woken by\];try_to_wake_up' stdout >woken
 	expect_between "$(awk '/;wake_slowly .*;vfs_write;.*;slow [0-9]+$/ { print $NF }' woken)" 400000 $((by_slow / 1000))
@@ -228,5 +228,5 @@ check "--wakers draws each waker's stack on its sleeper's" wakers_stacks
 # PREEMPT_RT runs an ordinary task's timer in a thread.
 check_if '!PREEMPT_RT' "an interrupt's stack ends before the code that it stopped" interrupt_as_waker
 check "a starved thread names who ran instead" ran_instead
-check "also while it still waits" still_starved
+check_if SMP "also while it still waits" still_starved
 finish

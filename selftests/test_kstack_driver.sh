@@ -75,7 +75,8 @@ last_frame() {
 	# An arm64 call leaves no address below a frame, so nothing says whose that peak is.
 	exits "$([ "$(uname -m)" = aarch64 ] && echo 2 || echo 1)" \
 		kstack record --through fixture_rust --limit 6k -- insmod "$FIXTURES/fixture_rust.ko"
-	expect_no_match 'unwound only in part' stdout
+	# x86's user copies take page faults, and have no frame record.
+	has_config UNWINDER_FRAME_POINTER || expect_no_match 'unwound only in part' stdout
 	load_fixture fixture_driver
 	exits 2 kstack record --through fixture_driver --limit 11k -- sh -c "echo depth 12160 >$CHAINS; echo both 1 >$DRIVER"
 	expect_match 'give its binary with --module' stderr
