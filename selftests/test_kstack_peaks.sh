@@ -109,6 +109,8 @@ own_frames() {
 	local limit=4096
 	# There an interrupt first saves the registers, and starts its handler, on the task's stack.
 	has_config !ARM64 || limit=5120
+	# Each of some 30 frames then has a record.
+	has_config !UNWINDER_FRAME_POINTER || limit=$((limit + 256))
 	set -- kstack record --sleeps --limit "$((limit + RANDOM_OFFSET))" -- true
 	# A preemption may land on top of the deepest chain, but hardly twice.
 	"$@" >stdout 2>stderr || exits 0 "$@"

@@ -136,9 +136,14 @@ signal_pending() {
 	expect_equal "$(paths sleep_tasks)" 1:1
 }
 
-has_idle_worker() { table kind=global | grep '^entry state=I .* worker_thread ' >/dev/null; }
+# With one CPU, nothing else may wake a worker for minutes.
+has_idle_worker() {
+	put 'branch 0' /sys/kernel/debug/fixture_branch
+	table kind=global | grep '^entry state=I .* worker_thread ' >/dev/null
+}
 
 states() {
+	load_fixture fixture_branch
 	put 0 /proc/sleep
 	sleeper vfork
 	fixture killable
