@@ -383,7 +383,7 @@ impl<K: Key, T: Counts> Snapshot<K, T> {
     pub(crate) fn new(capacity: usize) -> Option<Self> {
         Some(Self {
             entries: array(capacity, || None)?,
-            sums: Shard::new(capacity)?.rows,
+            sums: array(capacity, Stamped::default)?,
             evicted: Evicted::default(),
             started: 0,
         })
