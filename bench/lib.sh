@@ -7,11 +7,12 @@
 # shellcheck source=selftests/lib/guest_files.bash
 . "$ROOT/selftests/lib/guest_files.bash"
 
-# Leaves so little memory that the workload has to reclaim.
+# Leaves so little memory that the workload has to reclaim. A root on tmpfs would be swapped out too, and
+# compressing a chance part of its programs would move a run by 15%.
 add_memory_pressure() {
 	local memory=192
 	[[ $ORIGIN == source ]] || memory=320
-	GUEST_FILES+=(--memory "$memory")
+	GUEST_FILES+=(--memory "$memory" --append rootfstype=ramfs)
 }
 
 # measure NAME KERNELS [SETUP]: runs guest/NAME on each kernel, or on those of $KERNEL, and makes a

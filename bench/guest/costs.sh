@@ -15,10 +15,14 @@ loops() {
 	echo "$1 pipe $(loop pipe 3000)"
 }
 
-# real_work MODE: reclaim differs from run to run, so this is the mean of three.
+# real_work MODE RUNS: the median of an odd number. With or without a tracer, reclaim now and then scans
+# ten times its usual pages, which adds a quarter to that run.
 real_work() {
-	local start
-	start=$(busy)
-	workload && workload && workload
-	echo "$1 workload $((($(busy) - start) / 3))"
+	local start runs=''
+	for _ in $(seq "$2"); do
+		start=$(busy)
+		workload
+		runs="$runs $(($(busy) - start))"
+	done
+	echo "$1 workload $(echo "$runs" | xargs -n 1 | sort -n | sed -n "$((($2 + 1) / 2))p")"
 }
