@@ -19,10 +19,14 @@ loops() {
 # ten times its usual pages, which adds a quarter to that run.
 real_work() {
 	local start runs=''
+	# The workload fills what is free, so a tracer's own memory must not make that less.
+	dd if=/dev/zero of=/reserved bs=4k status=none \
+		count="$(awk '$1 == "MemAvailable:" { print int(($2 - 96 * 1024) / 4) }' /proc/meminfo)"
 	for _ in $(seq "$2"); do
 		start=$(busy)
 		workload
 		runs="$runs $(($(busy) - start))"
 	done
+	rm /reserved
 	echo "$1 workload $(echo "$runs" | xargs -n 1 | sort -n | sed -n "$((($2 + 1) / 2))p")"
 }
