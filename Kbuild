@@ -62,11 +62,19 @@ rustflags-$(call rst-since,6,17) += --cfg has_user_ptr_type
 rustflags-$(call rst-since,6,18) += --cfg has_aref_module
 endif
 
+# libbpf-tools overflow a buffer on a name of over 255 bytes in /proc/kallsyms, and Rust's generics
+# make such names. The limit leaves room for objtool's prefix, and the number keeps them distinct.
+cmd_rst_shorten_symbols = $(NM) --defined-only $@ | \
+	$(AWK) 'length($$3) > 240 { print $$3, substr($$3, 1, 230) "." NR }' >$(dot-target).names; \
+	[ ! -s $(dot-target).names ] || $(OBJCOPY) --redefine-syms=$(dot-target).names $@; \
+	rm $(dot-target).names
+
 # A module cannot contain an object of its own name, so the crate root gets its own rule.
 $(obj)/stack_tracer.o: export RST_KAPI_BINDINGS = $(abspath $(obj)/kapi_generated.rs)
 $(obj)/stack_tracer.o: export RST_ARCH_BINDINGS = $(abspath $(obj)/arch_generated.rs)
 $(obj)/stack_tracer.o: $(src)/rust_stack_tracer.rs $(obj)/kapi_generated.rs $(obj)/arch_generated.rs FORCE
 	+$(call if_changed_rule,rustc_o_rs)
+	$(call cmd,rst_shorten_symbols)
 
 # bindgen parses with libclang, which needs none of gcc's code generation options.
 rst-bindgen-flags = $(if $(CONFIG_CC_IS_CLANG),$(filter-out $(CC_FLAGS_LTO) -fstack-usage,$(c_flags)), \

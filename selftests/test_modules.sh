@@ -128,6 +128,13 @@ unload_with_sysctl_open() {
 	expect_error 'No such file' cat <&3
 }
 
+# libbpf-tools read each name into 256 bytes.
+names_are_short() {
+	awk '$3 ~ /_R.*stack_tracer/ { print length($3) }' /proc/kallsyms | sort -n | tail -n 1 >/tmp/longest
+	expect_between "$(cat /tmp/longest)" 100 255
+}
+
+check "no symbol of the tracer is too long for libbpf-tools" names_are_short
 check "frames keep their names when another module takes their addresses" names_outlive_module
 check "a filter whose module has gone traces nothing, not everything" filter_loses_module
 check "a module that is half gone cannot get into a filter" filter_refuses_leaving_module
