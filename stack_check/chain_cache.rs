@@ -154,11 +154,14 @@ impl<S: Deref<Target = [AtomicU64]>> ChainCache<S> {
             0 => 0,
             _ => self.provisional_salt.load(Relaxed),
         };
-        [0, 1, 2, 3].iter().fold(key ^ salt, |hash, index| {
+        let mut hash = key ^ salt;
+        // rustc would leave a `fold` out of line, which costs the hook a quarter more.
+        for index in 0..4 {
             let distance =
                 (distances >> (TAG_BITS + index * DISTANCE_BITS)) as usize % (1 << DISTANCE_BITS);
-            hash.rotate_left(15) ^ word(depth.wrapping_sub(distance * WORD)) as u64
-        })
+            hash = hash.rotate_left(15) ^ word(depth.wrapping_sub(distance * WORD)) as u64;
+        }
+        hash
     }
 
     /// Forgets the chains that were inserted as provisional, in constant time.
