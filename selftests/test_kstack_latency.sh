@@ -75,7 +75,7 @@ in_the_way() {
 }
 
 # A kernel with the tracers must be told to use the timers. Its checks also make them slow.
-TIMERS=''
+TIMERS='' MAX_RESOLUTION_US=2000
 has_config !IRQSOFF_TRACER || TIMERS='--resolution 1ms'
 
 # timers_name KIND FUNCTION COMMAND: the timers find FUNCTION while COMMAND is repeated.
@@ -89,7 +89,7 @@ timers_name() {
 	done
 	is_holder "$2" || fail "$(cat stdout)"
 	expect_equal "$(first method stdout)" timer
-	expect_between "$(first resolution_us stdout)" 250 2000
+	expect_between "$(first resolution_us stdout)" 250 "$MAX_RESOLUTION_US"
 	expect_no_match '"address"' stdout
 	top_level | diff was -
 }
@@ -98,9 +98,11 @@ freed_code() {
 	timers_name irqsoff hold_in_init "insmod $FIXTURES/fixture_hold_init.ko; rmmod fixture_hold_init"
 }
 
-# The timer must come back with its CPU, and find a hold there. Under KASAN, a short one is lost in stalls.
+# The timer must come back with its CPU, and find a hold there.
 hotplug() {
 	local online=/sys/devices/system/cpu/cpu1/online
+	# Under KASAN, hotplug has so many sections of a few milliseconds that they overflow the queue.
+	has_config !KASAN || local TIMERS='--resolution 10ms' MAX_RESOLUTION_US=10000
 	defer "put 1 $online"
 	timers_name preemptoff hold_preemption \
 		"[ \$i != 1 ] || { echo 0 >$online; echo 1 >$online; }; taskset 2 sh -c 'echo preemptoff 50 >$HOLD'"
