@@ -52,6 +52,14 @@ between_tests() {
 	expect_equal "$status $(tail -n 1 "$OUTPUT")" '1 ok 1 a'
 }
 
+waiting() {
+	passes 'cd "$(mktemp -d)"; (sleep 1; echo a >late) & eventually grep -q a late; rm -r "$PWD"'
+	# bash judges by statuses, and not by standard error.
+	[ -n "${BASH_VERSION:-}" ] || fails 'noisy() { : "$(cat /missing)"; }; eventually noisy'
+	fails 'seq() { echo 1 2; }; eventually cat /missing'
+	expect_match '^# failed: cat: .*missing' "$OUTPUT"
+}
+
 # This one is outside `check`, since a `check` that could not fail would pass all of the others.
 fails false
 
@@ -69,6 +77,7 @@ check "each assertion can fail" fails 'expect_equal a b' 'expect_empty echo a' '
 	'expect_between "" 0 2' 'expect_match b /dev/null' 'expect_no_match root /etc/passwd' \
 	'expect_no_match a /missing' 'expect_no_match a /' 'expect_no_match "(" /etc/passwd' \
 	'expect_error a echo a' 'expect_error other cat /missing'
+check "a wait is judged by its last try" waiting
 check "set-up runs before each test, and deferred code after a failure" set_up_and_clean_up
 check "skips are counted, and are not passes" skips
 check "a failure between two tests ends the file" between_tests

@@ -54,7 +54,7 @@ maxima() {
 	expect_equal "$(used task)" "$(metric "$TASK_MAXIMUM")"
 	expect_equal "$(metric 'stack_left_bytes{stack="task"}')" $((STACK_SIZE - $(used task)))
 	expect_between "$(metric unhooked_functions)" 1 5000
-	expect_equal "$(metric "threads$BUCKET")" 1
+	eventually metric_is "threads$BUCKET" 1
 	stop_watch
 	expect_equal "$(saved_files | wc -l)" 5
 	test -e saved/kstack-notes.json

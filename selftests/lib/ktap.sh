@@ -145,14 +145,20 @@ fails_with() {
 # expect_error MESSAGE COMMAND...
 expect_error() { fails_with "$@" || fail "wanted a failure that says '$1', got '$said': $*"; }
 
-# eventually COMMAND...: waits a minute or more for COMMAND to succeed.
+# eventually COMMAND...: waits a minute or more for COMMAND to succeed. Only the last try's standard
+# error counts, since an earlier one may look for a file that a background job has yet to make.
 eventually() {
-	local _
+	local _ try_errors
+	try_errors=$(mktemp)
 	for _ in $(seq 600); do
-		! "$@" || return 0
+		if "$@" 2>"$try_errors"; then
+			cat "$try_errors" >&2
+			rm "$try_errors"
+			return 0
+		fi
 		sleep 0.1
 	done
-	fail "never succeeded: $*"
+	fail "$(cat "$try_errors" && echo "never succeeded: $*")"
 }
 
 # first_lines COUNT: unlike head, this reads all of its input, so no writer in a pipe gets SIGPIPE.
