@@ -69,12 +69,18 @@ cmd_rst_shorten_symbols = $(NM) --defined-only $@ | \
 	[ ! -s $(dot-target).names ] || $(OBJCOPY) --redefine-syms=$(dot-target).names $@; \
 	rm $(dot-target).names
 
+# if_changed_rule runs rule_NAME, and compares cmd_NAME with the command that it saved.
+cmd_rst_crate = $(cmd_rustc_o_rs)
+define rule_rst_crate
+	$(rule_rustc_o_rs)
+	$(call cmd,rst_shorten_symbols)
+endef
+
 # A module cannot contain an object of its own name, so the crate root gets its own rule.
 $(obj)/stack_tracer.o: export RST_KAPI_BINDINGS = $(abspath $(obj)/kapi_generated.rs)
 $(obj)/stack_tracer.o: export RST_ARCH_BINDINGS = $(abspath $(obj)/arch_generated.rs)
 $(obj)/stack_tracer.o: $(src)/rust_stack_tracer.rs $(obj)/kapi_generated.rs $(obj)/arch_generated.rs FORCE
-	+$(call if_changed_rule,rustc_o_rs)
-	$(call cmd,rst_shorten_symbols)
+	+$(call if_changed_rule,rst_crate)
 
 # bindgen parses with libclang, which needs none of gcc's code generation options.
 rst-bindgen-flags = $(if $(CONFIG_CC_IS_CLANG),$(filter-out $(CC_FLAGS_LTO) -fstack-usage,$(c_flags)), \

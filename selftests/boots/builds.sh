@@ -132,6 +132,9 @@ copy_checkout() {
 out_of_tree() {
 	copy_checkout checkout
 	make -s -C checkout "KDIR=$BUILD"
+	touch built
+	make -s -C checkout "KDIR=$BUILD"
+	expect_empty find checkout -name '*.o' -newer built
 	loads checkout/rust_stack_tracer.ko
 }
 
@@ -189,7 +192,7 @@ check "install-tree changes nothing if a patch does not apply" all_or_nothing
 check "CONFIG_RUST_STACK_TRACER=m builds a working module in the tree" with_build_directory in_tree
 # The rest use the checkout that the next test builds.
 share_directory
-check "make KDIR=... builds a working module" out_of_tree
+check "make KDIR=... builds a working module, and only once" out_of_tree
 check "kselftest's lib.mk installs tests that run" kselftest_install
 check "a kernel that lacks an option gets a message that names it" missing_option
 check "releases without KBox or the kernel's FFI types are refused, and no others" old_releases
