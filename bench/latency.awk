@@ -1,14 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 # Turns the lines of bench/guest/latency into a table.
 
-$1 == "none" {
-	split($0, base)
-	print kernel ": added to the file, fork and pipe loops"
-	next
-}
+BEGIN { print kernel ": added to the file, fork and pipe loops" }
 
-{
-	printf "%-16s", $1
-	for (i = 2; i <= 4; i++) printf " %5.1f%%", 100 * ($i / base[i] - 1)
-	print ""
-}
+$1 == "none" { base[$2] = $3; next }
+
+$2 == "file" { printf "%-16s", $1 }
+
+{ printf " %5.1f%%%s", 100 * ($3 / base[$2] - 1), $2 == "pipe" ? "\n" : "" }

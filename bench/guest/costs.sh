@@ -8,11 +8,11 @@ busy() {
 		END { printf "%.0f\n", now - idle }' /proc/timer_list
 }
 
-# loops MODE
+# loops MODE [FILE_COUNT FORK_COUNT PIPE_COUNT]
 loops() {
-	echo "$1 file $(loop file 1000)"
-	echo "$1 fork $(loop fork 200)"
-	echo "$1 pipe $(loop pipe 3000)"
+	echo "$1 file $(loop file "${2:-1000}")"
+	echo "$1 fork $(loop fork "${3:-200}")"
+	echo "$1 pipe $(loop pipe "${4:-3000}")"
 }
 
 # real_work MODE RUNS: the median of an odd number. With or without a tracer, reclaim now and then scans
