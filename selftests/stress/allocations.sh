@@ -22,9 +22,13 @@ with_failures() {
 	local said
 	said=$(fail_allocations "$@")
 	note "$*: $said"
+	# The console is silenced, so only the log has a warning's text.
+	dmesg -c | sed -n '/cut here/,/end trace/p' >/tmp/warnings
+	expect_empty first_lines 70 </tmp/warnings
 }
 
 loading() {
+	load_fixture fixture_spare_loader
 	rmmod rust_stack_tracer
 	with_failures load "$HERE/rust_stack_tracer.ko" "enabled=1 filter=$VFS_READ"
 	expect_empty patched
