@@ -14,9 +14,9 @@ overflow() {
 	# Without CONFIG_DEBUG_BUGVERBOSE, arm64 prints a backtrace only if asked for every CPU's.
 	[[ $KERNEL_ARCH != arm64 ]] || append=panic_print=64
 	boot 125 "${GUEST_FILES[@]}" --append "$append" --out out -- sh -ec 'insmod fixture_stack.ko; cp fixture_stack.ko /out
-		cd /sys/kernel/debug; echo turns 3 >fixture_stack; cat fixture_stack; echo overflow 16 >fixture_stack'
-	size=$(awk 'NR == 1 { first = $1 } NR == 2 { print first - $1 }' stdout)
-	outermost=$(awk 'END { print $1 }' stdout)
+		cd /sys/kernel/debug; echo turns 3 >fixture_stack; cat fixture_stack >/out/noted; echo overflow 16 >fixture_stack'
+	size=$(awk 'NR == 1 { first = $1 } NR == 2 { print first - $1 }' out/noted)
+	outermost=$(awk 'END { print $1 }' out/noted)
 	host_kstack report stderr --vmlinux "$BUILD/vmlinux" --module out/fixture_stack.ko >table
 	sed 's/^/# /' table
 
