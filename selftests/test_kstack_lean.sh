@@ -75,13 +75,18 @@ larger_bound() {
 	expect_match 'at most 2048 bytes' stdout
 }
 
+note_cold_frame() { put cold "$LEAN" && noted_depth "$LEAN" >>depths; }
+
 # This shell is older than the recording, and has been deeper.
 old_thread() {
+	local deepest
 	put 'depth 14000' "$CHAINS"
 	start_lean --lean --limit 12k
-	while_lean put cold "$LEAN"
+	while_lean note_cold_frame
 	finish_lean 0
-	expect_between "$(first measured kstack.json)" $(($(noted_depth "$LEAN") - 8)) $(($(noted_depth "$LEAN") + 8))
+	# Each try has a random offset of its own, and leaves its peak.
+	deepest=$(sort -n depths | tail -n 1)
+	expect_between "$(first measured kstack.json)" $((deepest - 8)) $((deepest + 8))
 }
 
 # Only five eighths of that stack are painted, and no hook sees this recursion go past them.
